@@ -1,0 +1,1 @@
+"""The numerical code of a generated package. It imports torch and nothing else of modspec."""

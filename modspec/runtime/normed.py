@@ -1,0 +1,85 @@
+"""The base class of generated models: the modular norm and what follows from it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from .layout import whole
+from .plan import Weight
+from .scaling import divisor
+
+Tensors = Mapping[str, Tensor | None] | Iterable[Tensor | None]
+"""Tensors shaped like the weights: by `state_dict` key, or in the order of `parameters()`."""
+
+
+class NormedModel(nn.Module):
+    """A model with a modular norm. These methods are exact, by float64 SVD, and so not quick.
+
+    A `None`, such as the gradient of a frozen weight, counts as zeros.
+    """
+
+    weight_plan: ClassVar[Sequence[Weight]]
+
+    def reset_parameters(self) -> None:
+        """Initialise every weight, as is needed after `to_empty`."""
+        for module in self.modules():
+            if module is not self and hasattr(module, "reset_parameters"):
+                module.reset_parameters()  # type: ignore[operator]
+
+    def modular_norm(self, tensors: Tensors) -> Tensor:
+        """The largest, over the weights that learn, of a tensor's own norm over its scale."""
+        norms = [
+            weight.norm.measure(tensor) / (weight.radius * weight.scale)
+            for weight, tensor in self._matched(tensors)
+            if weight.scale
+        ]
+        return torch.stack(norms).max()
+
+    def dual_norm(self, gradients: Tensors) -> Tensor:
+        """The most that a step of modular norm 1 can lower the loss, to first order."""
+        norms = [
+            weight.norm.dual(gradient) * (weight.radius * weight.scale)
+            for weight, gradient in self._matched(gradients)
+        ]
+        return torch.stack(norms).sum()
+
+    def dualize(self, gradients: Tensors) -> dict[str, Tensor]:
+        """The direction of modular norm 1 along which the loss rises fastest."""
+        return {
+            weight.key: (weight.norm.dualize(g) * (weight.radius * weight.scale)).to(g.dtype)
+            for weight, g in self._matched(gradients)
+        }
+
+    def normalize(self, tensors: Tensors) -> dict[str, Tensor]:
+        """Each tensor, rescaled so that its own norm is its scale."""
+        return {
+            weight.key: (
+                t.double() / divisor(weight.norm.measure(t)) * (weight.radius * weight.scale)
+            ).to(t.dtype)
+            for weight, t in self._matched(tensors)
+        }
+
+    def _matched(self, tensors: Tensors) -> Iterator[tuple[Weight, Tensor]]:
+        plan = {weight.key: weight for weight in self.weight_plan}
+        # Wrappers rename weights and the plan groups a repeat's copies, so go by identity.
+        keys = {attrgetter(key)(self): key for key in plan}
+        ordered = {keys[p]: p for p in self.parameters() if p in keys}
+        if not isinstance(tensors, Mapping):
+            listed = list(tensors)
+            if len(listed) != len(plan):
+                raise ValueError(f"expected {len(plan)} tensors, one a weight; got {len(listed)}")
+            tensors = dict(zip(ordered, listed, strict=True))
+        if missing := plan.keys() - tensors.keys():
+            raise ValueError(f"no tensor was given for `{min(missing)}`")
+        if unknown := tensors.keys() - plan.keys():
+            raise ValueError(f"{type(self).__name__} has no weight `{min(unknown)}`")
+        for key, parameter in ordered.items():
+            given = tensors[key]
+            tensor = whole(torch.zeros_like(parameter) if given is None else given)
+            if tensor.shape != plan[key].shape:
+                shapes = f"{list(plan[key].shape)}, but its tensor has {list(tensor.shape)}"
+                raise ValueError(f"`{key}` has shape {shapes}")
+            yield plan[key], tensor

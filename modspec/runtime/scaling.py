@@ -1,0 +1,28 @@
+"""Rescaling that neither overflows nor underflows, and that leaves zeros as they are."""
+
+import torch
+from torch import Tensor
+
+
+def divisor(size: Tensor) -> Tensor:
+    """`size`, with infinity in place of zero, so that dividing by it gives zero and not NaN.
+
+    The lowest subnormal numbers count as zero: decaying momentum gets stuck on them.
+    """
+    return size.masked_fill(size < torch.finfo(size.dtype).tiny / 1024, torch.inf)
+
+
+def divide_by_peak_(x: Tensor, dim: int | tuple[int, ...]) -> Tensor:
+    """Bring the largest entry along `dim` to 1, after which squares are safe to take."""
+    peak = torch.maximum(x.amax(dim, keepdim=True), x.amin(dim, keepdim=True).neg_())
+    return x.div_(divisor(peak))
+
+
+def lengths(x: Tensor, dim: int | tuple[int, ...]) -> Tensor:
+    """Euclidean lengths along `dim`, fit to divide by."""
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    return divisor(torch.linalg.vector_norm(x, dim=dim, keepdim=True, dtype=dtype))
+
+
+def unit_rows_(x: Tensor) -> Tensor:
+    return divide_by_peak_(x, -1).div_(lengths(x, -1))

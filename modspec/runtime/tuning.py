@@ -1,0 +1,48 @@
+"""What differs between devices. Choices rest on device and shape alone, so every rank agrees."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Tuning:
+    batch_elements: int
+    """The most elements worked on at once, unless one weight is larger. It caps scratch memory."""
+    tensor_cores: bool = False
+    """Products are fastest in float16, and may be rounded to its precision even in float32."""
+    fast_cholesky: bool = False
+    asynchronous: bool = False
+    """The host runs ahead of the device, so a step must never read a tensor's value."""
+
+
+TUNINGS = {
+    "cpu": Tuning(batch_elements=2**20 * 5 // 2, fast_cholesky=True),
+    "cuda": Tuning(batch_elements=2**27, tensor_cores=True, asynchronous=True),
+}
+
+
+def tuning_for(device: torch.device) -> Tuning:
+    return TUNINGS.get(device.type, Tuning(batch_elements=2**24))
+
+
+def working_dtype(weight: torch.Tensor) -> torch.dtype:
+    """Half-precision weights keep their state, and work out their steps, in float32."""
+    return torch.promote_types(weight.dtype, torch.float32)
+
+
+@contextlib.contextmanager
+def stated_precision(device: torch.device) -> Iterator[None]:
+    """Stop autocast and `set_float32_matmul_precision` from turning products into bfloat16."""
+    cpu_products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = cpu_products.fp32_precision
+    if before in ("bf16", "tf32"):
+        cpu_products.fp32_precision = "ieee"
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        if before in ("bf16", "tf32"):
+            cpu_products.fp32_precision = before

@@ -1,0 +1,3 @@
+# What every spec can use without defining it.
+
+module Residual(rate, branch) = (1 - rate) * Identity + rate * branch

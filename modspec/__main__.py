@@ -1,0 +1,3 @@
+from modspec.commands.cli import main
+
+raise SystemExit(main())

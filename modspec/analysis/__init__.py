@@ -1,0 +1,1 @@
+"""The check: masses, sizes, sensitivities and scales, and the verdict on them."""

@@ -1,0 +1,43 @@
+"""Rolls the weights of repeats back up, so that plans and tables are as short as the spec."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from modspec.analysis.report import WeightReport, pattern
+
+
+@dataclass(frozen=True)
+class Family:
+    """The copies of one weight, over a block of repeat indices."""
+
+    pattern: str
+    indices: tuple[range, ...]
+    members: tuple[WeightReport, ...]
+
+    @property
+    def scales(self) -> list[float]:
+        """One scale if the copies agree but for rounding, and else each one's."""
+        scales = [member.scale for member in self.members]
+        agree = math.isclose(min(scales), max(scales), rel_tol=1e-10)
+        return [float(f"{scale:.10g}") for scale in (scales[:1] if agree else scales)]
+
+
+def families(weights: Sequence[WeightReport]) -> list[Family]:
+    alike = defaultdict(list)
+    for each in weights:
+        alike[pattern(each.path, "{}"), each.weight].append(each)
+    return [family for (key, _), members in alike.items() for family in _blocks(key, members)]
+
+
+def _blocks(key: str, members: list[WeightReport]) -> list[Family]:
+    indices = [tuple(step for step in each.path if isinstance(step, int)) for each in members]
+    ranges = tuple(range(min(axis), max(axis) + 1) for axis in zip(*indices, strict=True))
+    if math.prod(map(len, ranges)) == len(members):
+        return [Family(key, ranges, tuple(members))]
+    # Copies of another shape have left holes: split on the outermost index that varies.
+    axis = next(axis for axis, values in enumerate(ranges) if len(values) > 1)
+    groups = itertools.groupby(zip(indices, members, strict=True), lambda pair: pair[0][axis])
+    return [family for _, pairs in groups for family in _blocks(key, [each for _, each in pairs])]

@@ -1,0 +1,1 @@
+"""From a checked model to the files of a Python package."""

@@ -1,0 +1,193 @@
+"""Writes the straight-line body of one `forward` method."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from modspec import ir
+from modspec.codegen.expressions import Code, batched, plus, times
+from modspec.codegen.holders import holder_in
+from modspec.primitives.base import Bond
+from modspec.python_names import unused
+from modspec.shapes import Shape
+
+_LONGEST_OPERAND = 44
+_LONGEST_SUM = 64
+_LONGEST_LINE = 92
+
+Values = tuple[Code, ...]
+
+
+@dataclass
+class Variable:
+    """Where a series may keep its current value. Branches get their own, so none is clobbered."""
+
+    stem: str
+    name: str | None = None
+
+
+class Holder(NamedTuple):
+    """A node that is a Python object, and the expression for that object."""
+
+    node: ir.Node
+    code: str
+
+
+class ForwardWriter:
+    """Values stay as expressions until they are needed twice or have grown too long."""
+
+    def __init__(self, body: ir.Node, argument_stems: Sequence[str]) -> None:
+        self.lines: list[str] = []
+        self._names: set[str] = set()
+        self._indent = ""
+        self.arguments = [self._fresh(stem) for stem in argument_stems]
+        keep = Variable("x", "x" if self.arguments == ["x"] else None)
+        values = self._write(body, tuple(map(Code, self.arguments)), keep, None)
+        computed = any(not value.text.isidentifier() for value in values)
+        self._line(f"return {', '.join(v.text for v in values)}", body.output if computed else ())
+
+    def _write(self, node: ir.Node, x: Values, keep: Variable, holder: Holder | None) -> Values:
+        if holder and node is holder.node and not isinstance(node, ir.Repeat):
+            return self._call_object(node, x, keep, holder.code)
+        match node:
+            case ir.Apply(primitive=Bond() as bond):
+                x = self._short(x, keep, node.input)
+                call = bond.emit(node.input, [value.text for value in x])
+                return (Code(call, uses_weights=any(value.uses_weights for value in x)),)
+            case ir.Series():
+                for stage in node.parts:
+                    x = self._write(stage, x, keep, holder)
+                return x
+            case ir.Parallel():
+                x = self._named(x, keep, node.input)
+                return tuple(out for part in node.parts for out in self._branch(part, x, holder))
+            case ir.Sum():
+                return self._sum(node, self._named(x, keep, node.input), holder)
+            case ir.Scaled():
+                x = self._short(self._write(node.body, x, keep, holder), keep, node.output)
+                return tuple(times(node.factor, value) for value in x)
+            case ir.Repeat():
+                for indices, body in node.runs():
+                    owner = holder.code if holder and node.weight_count else None
+                    x = self._run(body, indices, x, keep, owner, whole=len(node.parts) == 1)
+                return x
+            case ir.Labelled() if node.weight_count:
+                attribute = Holder(holder_in(node.body), f"self.{node.label}")
+                return self._write(node.body, x, keep, attribute)
+            case ir.Wrapper():
+                return self._write(node.body, x, keep, holder)
+        raise AssertionError(node)
+
+    def _call_object(self, node: ir.Node, x: Values, keep: Variable, callee: str) -> Values:
+        if any(value.uses_weights for value in x):
+            x = self._named(x, keep, node.input)
+        arguments = ", ".join(value.text for value in self._short(x, keep, node.input))
+        if len(node.output) == 1:
+            return (Code(f"{callee}({arguments})", uses_weights=True),)
+        names = [self._fresh("y") for _ in node.output]
+        self._line(f"{', '.join(names)} = {callee}({arguments})", node.output)
+        return tuple(map(Code, names))
+
+    def _branch(self, branch: ir.Node, x: Values, holder: Holder | None) -> Values:
+        keep = Variable(_stem(branch))
+        return self._named(self._write(branch, x, keep, holder), keep, branch.output)
+
+    def _sum(self, node: ir.Sum, x: Values, holder: Holder | None) -> Values:
+        total: Values = ()
+        running = Variable("total")
+        for term in node.parts:
+            sign, keep = "+", Variable(_stem(term))
+            if total and isinstance(term, ir.Scaled) and term.factor < 0:
+                sign, term = "-", term.model_copy(update={"factor": -term.factor})
+            values = self._write(term, x, keep, holder)
+            if total and total[0].width + values[0].width > _LONGEST_SUM:
+                total = self._named(total, running, node.output)
+                values = self._short(values, keep, node.output)
+            pairs = zip(total, values, strict=False)
+            total = tuple(plus(left, sign, right) for left, right in pairs) or values
+        return total
+
+    def _run(
+        self,
+        body: ir.Node,
+        indices: range,
+        x: Values,
+        keep: Variable,
+        owner: str | None,
+        *,
+        whole: bool,
+    ) -> Values:
+        """Copies of a repeat's body, which the `ModuleList` called `owner` holds if it has any."""
+        if body.input != body.output:
+            return self._write(body, x, keep, _element(body, f"{owner}[{indices.start}]"))
+
+        if len(x) == 1:
+            carried: Values = (self._assign(x[0], keep, body.input),)
+        else:
+            carried, keep = tuple(Code(self._fresh("y")) for _ in x), Variable("y")
+            self._assign_all(carried, x, body.input)
+        if owner:
+            element = self._fresh(_singular(owner))
+            self._line(f"for {element} in {owner}{'' if whole else f'[{indices.start}:]'}:")
+        else:
+            element = "_"
+            self._line(f"for _ in range({len(indices)}):")
+        header, outer = len(self.lines), self._indent
+        self._indent += "    "
+        results = self._write(body, carried, keep, _element(body, element))
+        self._assign_all(carried, results, body.output)
+        self._indent = outer
+        if len(self.lines) == header:
+            self.lines.pop()
+        return carried
+
+    def _short(self, x: Values, keep: Variable, shape: Shape) -> Values:
+        too_long = sum(value.width for value in x) > _LONGEST_OPERAND
+        return self._named(x, keep, shape) if too_long else x
+
+    def _named(self, x: Values, keep: Variable, shape: Shape) -> Values:
+        return tuple(
+            value
+            if value.text.isidentifier()
+            else self._assign(value, keep if len(x) == 1 else Variable(keep.stem), (tensor,))
+            for value, tensor in zip(x, shape, strict=True)
+        )
+
+    def _assign(self, value: Code, variable: Variable, shape: Shape) -> Code:
+        variable.name = variable.name or self._fresh(variable.stem)
+        if value.text != variable.name:
+            self._line(f"{variable.name} = {value.text}", shape)
+        return Code(variable.name)
+
+    def _assign_all(self, targets: Values, values: Values, shape: Shape) -> None:
+        left, right = (", ".join(code.text for code in side) for side in (targets, values))
+        if left != right:
+            self._line(f"{left} = {right}", shape)
+
+    def _fresh(self, stem: str) -> str:
+        self._names.add(name := unused(stem, self._names))
+        return name
+
+    def _line(self, text: str, shape: Shape = ()) -> None:
+        line = self._indent + text
+        commented = f"{line}  # {batched(shape)}"
+        self.lines.append(commented if shape and len(commented) <= _LONGEST_LINE else line)
+
+
+def _element(body: ir.Node, code: str) -> Holder | None:
+    if not body.weight_count:
+        return None
+    node = holder_in(body)
+    return Holder(node, f"cast(nn.ModuleList, {code})" if isinstance(node, ir.Repeat) else code)
+
+
+def _singular(owner: str) -> str:
+    label = owner.removeprefix("self.")
+    return label[:-1] if label.isidentifier() and len(label) > 2 and label[-1] == "s" else "layer"
+
+
+def _stem(branch: ir.Node) -> str:
+    """A name for a branch's value: its first label, if it has one."""
+    if isinstance(branch, ir.Labelled):
+        return branch.label
+    return next((stem for part in branch.parts if (stem := _stem(part)) != "y"), "y")

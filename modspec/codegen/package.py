@@ -1,0 +1,61 @@
+"""Renders the templates, and adds a copy of the runtime."""
+
+import ast
+import functools
+from fractions import Fraction
+from importlib import resources
+
+import jinja2
+
+from modspec.analysis.families import families
+from modspec.analysis.report import Report
+from modspec.codegen.classes import module_classes
+from modspec.codegen.expressions import number
+from modspec.python_names import IMPORTS
+
+
+def generate(report: Report) -> dict[str, str]:
+    """The text of each file, by its path in the package.
+
+    Of the user's text only names and numbers get in: no comment, and not the file's name.
+    """
+    model = report.model
+    *inner, top = module_classes(model)
+    classes = _template("classes.py").render(inner=inner, top=top)
+    used = {node.id for node in ast.walk(ast.parse(classes)) if isinstance(node, ast.Name)}
+    weights = families(report.weights)
+    context = {
+        "name": model.name,
+        "params": [(name, _literal(value)) for name, value in model.params],
+        "assumptions": report.assumptions,
+        "classes": classes,
+        "used": used,
+        "imports": {
+            module: ", ".join(name for name in names if name in used)
+            for module, names in IMPORTS.items()
+        },
+        "families": weights,
+        "norms": sorted({each.members[0].weight.norm.partition("(")[0] for each in weights}),
+    }
+    names = ("__init__.py", "model.py", "optimizer.py", "plan.py")
+    files = {name: _template(name).render(context) for name in names}
+    runtime = resources.files("modspec").joinpath("runtime").iterdir()
+    for source in sorted(runtime, key=lambda source: source.name):
+        if source.name.endswith(".py"):
+            files[f"_runtime/{source.name}"] = source.read_text(encoding="utf-8")
+    return files
+
+
+def _literal(value: bool | Fraction) -> str:
+    return str(value).lower() if isinstance(value, bool) else number(value)
+
+
+@functools.cache
+def _template(name: str) -> jinja2.Template:
+    source = resources.files("modspec.templates").joinpath(f"{name}.jinja").read_text("utf-8")
+    return jinja2.Environment(
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    ).from_string(source)

@@ -1,0 +1,87 @@
+"""Bonds that only rearrange entries."""
+
+import math
+from collections.abc import Sequence
+
+from modspec import limits
+from modspec.primitives.base import Bond, Constants, Count, Misfit
+from modspec.shapes import Shape, TensorType
+
+
+class Flatten(Bond):
+    """Joins all of an example's axes into one axis of channels."""
+
+    def output(self, inputs: Shape) -> TensorType:
+        lengths = [axis for axis in inputs[0].axes if isinstance(axis, int)]
+        if len(lengths) < len(inputs[0].axes):
+            raise Misfit("needs axes of known length", "give the input's `?` axis a length")
+        if math.prod(lengths) > limits.AXIS_LENGTH:
+            raise Misfit(f"can make at most {limits.AXIS_LENGTH} channels", "feed it fewer")
+        return TensorType(kind="float", axes=(math.prod(lengths),))
+
+    def true(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
+        return Constants(sizes[0], (1.0,))
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return f"torch.flatten({arguments[0]}, {-len(inputs[0].axes)})"
+
+
+class Heads(Bond):
+    """Splits the channels among `n` heads: [time, n·d] becomes [n, time, d]."""
+
+    kinds = ("float",)
+    n: Count
+
+    def output(self, inputs: Shape) -> TensorType:
+        (x,) = inputs
+        if x.has_heads:
+            raise Misfit("cannot split heads again", "put `MergeHeads` before it")
+        if x.channels % self.n:
+            below = x.channels // self.n * self.n
+            raise Misfit(
+                f"cannot share {x.channels} channels evenly among {self.n} heads",
+                f"feed it a multiple of {self.n} channels, such as {below + self.n}",
+            )
+        *outer, time = time_axes(x)
+        axes = (*outer, self.n, time, x.channels // self.n)
+        return TensorType(kind="float", axes=axes, has_heads=True)
+
+    def true(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
+        return Constants(math.sqrt(self.n) * sizes[0], (math.sqrt(self.n),))
+
+    def nominal(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
+        return Constants(sizes[0], (1.0,))
+
+    def assumptions(self) -> tuple[str, ...]:
+        return ("the heads of `Heads` share the size evenly",) if self.n > 1 else ()
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return f"split_heads({arguments[0]}, {self.n})"
+
+
+class MergeHeads(Bond):
+    """Undoes `Heads`: [n, time, d] becomes [time, n·d]."""
+
+    kinds = ("float",)
+
+    def output(self, inputs: Shape) -> TensorType:
+        (x,) = inputs
+        if not x.has_heads:
+            raise Misfit("needs an input that is in heads", "remove it, or put `Heads` before it")
+        *outer, heads, time, _ = x.axes
+        return TensorType(kind="float", axes=(*outer, time, int(heads) * x.channels))
+
+    def true(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
+        return Constants(sizes[0], (1.0,))
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return f"merge_heads({arguments[0]})"
+
+
+def time_axes(x: TensorType) -> tuple[int | str, ...]:
+    """The axes before the channels, the last of which is time."""
+    if len(x.axes) < 2:
+        raise Misfit(
+            "needs a time axis before the channels", "declare the input as `float[?time, channels]`"
+        )
+    return x.axes[:-1]

@@ -1,0 +1,43 @@
+"""The types of the values that flow through a model."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Kind = Literal["float", "image", "index"]
+Axis = int | str
+"""A length, or the name of one that is known only at run time."""
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class TensorType(Frozen):
+    """One example's tensor. The batch axis is left out."""
+
+    kind: Kind
+    axes: tuple[Axis, ...]
+    has_heads: bool = False
+    """Whether the last three axes are heads, time and channels."""
+
+    @property
+    def channels(self) -> int:
+        channels = self.axes[0 if self.kind == "image" else -1]
+        assert isinstance(channels, int)
+        return channels
+
+    def with_channels(self, channels: int) -> "TensorType":
+        return self.model_copy(update={"axes": (*self.axes[:-1], channels)})
+
+    def __str__(self) -> str:
+        axes = ", ".join(f"?{axis}" if isinstance(axis, str) else str(axis) for axis in self.axes)
+        return f"{self.kind}[{axes}]" + (" in heads" if self.has_heads else "")
+
+
+Shape = tuple[TensorType, ...]
+"""One tensor, or a flat tuple of several."""
+
+
+def describe(shape: Shape) -> str:
+    return str(shape[0]) if len(shape) == 1 else f"({', '.join(map(str, shape))})"

@@ -1,0 +1,1 @@
+"""The templates of a generated package."""

@@ -1,0 +1,214 @@
+"""What a step computes, on ordinary gradients and on those that ruin runs elsewhere."""
+
+import copy
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from support import assert_identical, net, set_gradients, snapshot, step_taken
+
+VARIANTS = [
+    {},
+    {"nesterov": False},
+    {"base": "adam"},
+    {"update": "normalize"},
+    {"base": "adam", "update": "normalize", "nesterov": False},
+]
+every_variant = pytest.mark.parametrize("options", VARIANTS, ids=str)
+
+
+def state_of(optimizer):
+    return copy.deepcopy(optimizer.state_dict()["state"])
+
+
+@every_variant
+def test_steps_follow_the_formula(options, either_tuning):
+    model = either_tuning.Net()
+    optimizer = either_tuning.NetOptimizer(model, 0.3, 0.8, weight_decay=0.2, beta2=0.9, **options)
+    scales = {weight.key: weight.scale for weight in model.weight_plan}
+    first, second = dict.fromkeys(scales, 0), dict.fromkeys(scales, 0)
+    for step in range(1, 4):
+        set_gradients(model, seed=step)
+        directions = {}
+        for key, p in model.named_parameters():
+            g = torch.ones_like(p) if p.grad is None else p.grad
+            first[key] = 0.8 * first[key] + 0.2 * g
+            second[key] = 0.9 * second[key] + 0.1 * g**2
+            ahead = 0.8 * first[key] + 0.2 * g if options.get("nesterov", True) else first[key]
+            adam = ahead / (1 - 0.8**step) / (second[key] / (1 - 0.9**step)).sqrt()
+            directions[key] = adam if options.get("base") == "adam" else ahead
+        update = getattr(model, options.get("update", "dualize"))(directions)
+        expected = {k: 0.3 * (update[k] + 0.2 * scales[k] * w) for k, w in snapshot(model).items()}
+        torch.testing.assert_close(
+            step_taken(model, optimizer), expected, atol=2e-5, rtol=1e-3, check_dtype=False
+        )
+
+
+@every_variant
+def test_a_zero_gradient_moves_nothing(options, either_tuning):
+    model = either_tuning.Net()
+    before, optimizer = (
+        snapshot(model),
+        either_tuning.NetOptimizer(model, weight_decay=0, **options),
+    )
+    set_gradients(model, factor=0)
+    optimizer.step()
+    assert_identical(snapshot(model), before)
+
+
+@every_variant
+@pytest.mark.parametrize("factor", [1e-30, 1e30, 5e37])
+def test_the_update_is_the_same_at_every_scale(factor, options, either_tuning):
+    model = either_tuning.Net()
+    other = copy.deepcopy(model)
+    for each, scale in ((model, 1), (other, factor)):
+        optimizer = either_tuning.NetOptimizer(each, **options)
+        for step in range(3):
+            set_gradients(each, step, scale)
+            optimizer.step()
+    torch.testing.assert_close(snapshot(other), snapshot(model))
+
+
+@pytest.mark.parametrize("width", [48, 160])
+@pytest.mark.parametrize("factor", [0, 1e-30, 1e30])
+def test_large_matrices_take_any_scale_too(factor, width, load):
+    package = load(net(f"Linear({2 * width})", f"float[{width}]"))
+    model, steps = package.Net(), []
+    for scale in (1, factor):
+        set_gradients(model, factor=scale)
+        steps.append(step_taken(model, package.NetOptimizer(model, weight_decay=0)))
+    expected = {key: value * bool(factor) for key, value in steps[0].items()}
+    torch.testing.assert_close(steps[1], expected, atol=1e-6, rtol=1e-3)
+
+
+@pytest.mark.parametrize("base", ["momentum", "adam"])
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf, -torch.inf])
+def test_one_bad_entry_skips_the_whole_step(poison, base, either_tuning):
+    model = either_tuning.Net()
+    optimizer = either_tuning.NetOptimizer(model, weight_decay=0.1, base=base)
+    set_gradients(model)
+    optimizer.step()
+    weights, state = snapshot(model), state_of(optimizer)
+
+    model.blocks[1].up.weight.grad[2, 3] = poison
+    with pytest.warns(RuntimeWarning, match="skipped a step"):
+        optimizer.step()
+    assert optimizer.skipped_steps == 1
+    assert_identical(snapshot(model), weights)
+    assert_identical(state_of(optimizer), state)
+
+    set_gradients(model, seed=1)
+    assert model.modular_norm(step_taken(model, optimizer)) > 0.01
+    assert optimizer.skipped_steps == 1
+
+
+def test_weights_without_gradients_are_bit_identical(either_tuning):
+    model = either_tuning.Net()
+    optimizer = either_tuning.NetOptimizer(model, weight_decay=0.5)
+    set_gradients(model)
+    optimizer.step()
+    model.frozen.weight.requires_grad_(True).grad = torch.ones(12, 12)
+    model.blocks[0].up.weight.grad = None
+    model.head.weight.requires_grad_(False)
+    still = {key for key, step in step_taken(model, optimizer).items() if not step.any()}
+    assert still == {"frozen.weight", "blocks.0.up.weight", "head.weight"}
+    assert model.frozen.weight not in optimizer.state
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("nesterov", [True, False])
+def test_gradients_and_momentum_are_never_scratch_space(dtype, nesterov, either_tuning):
+    model = either_tuning.Net().to(dtype)
+    optimizer = either_tuning.NetOptimizer(model, 1, 0.5, nesterov, weight_decay=0)
+    set_gradients(model)
+    gradients = [p.grad.clone() for p in optimizer.state]
+    with torch.autocast("cpu", torch.bfloat16):
+        taken = step_taken(model, optimizer)
+    assert_identical([p.grad for p in optimizer.state], gradients)
+    wide = torch.promote_types(dtype, torch.float32)
+    assert_identical(
+        [state["momentum_buffer"] for state in optimizer.state.values()],
+        [gradient.to(wide) / 2 for gradient in gradients],
+    )
+    assert model.modular_norm(taken).item() == pytest.approx(1, abs=0.05)
+
+
+def test_autocast_and_matmul_precision_do_not_reach_the_step(load):
+    package = load(net("Linear(160) >> Linear(40)", "float[130]"))
+    model = package.Net()
+    other = copy.deepcopy(model)
+    set_gradients(model), set_gradients(other)
+    package.NetOptimizer(model).step()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast("cpu", torch.bfloat16):
+            package.NetOptimizer(other).step()
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert_identical(snapshot(other), snapshot(model))
+
+
+def test_the_update_is_the_same_in_any_memory_layout(either_tuning):
+    model = either_tuning.Net()
+    other = copy.deepcopy(model)
+    set_gradients(model), set_gradients(other)
+    weight = other.blocks[0].up.weight
+    weight.data, weight.grad = (each.T.contiguous().T for each in (weight.data, weight.grad))
+    for each in (model, other):
+        either_tuning.NetOptimizer(each).step()
+    assert_identical(snapshot(other), snapshot(model))
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, _, args=(), kwargs=None):
+        self.calls.append((function.__name__.split(".")[0], args))
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.fixture
+def tower(load):
+    source = net("Repeat(depth, Linear(40, bias = true))", "float[40]", "param depth = 1")
+    return {depth: load(source, depth=depth) for depth in (3, 30)}
+
+
+@every_variant
+def test_the_gpu_step_reads_no_value_and_launches_as_much_at_any_depth(options, tower, gpu_tuning):
+    counts = []
+    for package in tower.values():
+        model = package.Net()
+        optimizer = package.NetOptimizer(model, torch.tensor(0.1), weight_decay=0.1, **options)
+        set_gradients(model)
+        optimizer.step()
+        with Recorder() as recorder:
+            optimizer.step()
+        reads = [args[0] for name, args in recorder.calls if name == "_local_scalar_dense"]
+        assert all(tensor is optimizer._skips._on_host for tensor in reads)
+        assert not any(
+            name.startswith(("nonzero", "_linalg", "equal")) for name, _ in recorder.calls
+        )
+        counts.append(len(recorder.calls))
+    assert counts[0] == counts[1]
+
+
+def test_scratch_memory_is_capped_and_batching_changes_nothing(tower, monkeypatch):
+    package = tower[30]
+    model = package.Net()
+    other = copy.deepcopy(model)
+    set_gradients(model), set_gradients(other)
+    package.NetOptimizer(model).step()
+
+    tuning = package._runtime.tuning
+    monkeypatch.setitem(tuning.TUNINGS, "cpu", tuning.Tuning(batch_elements=4 * 40 * 40))
+    optimizer = package.NetOptimizer(other)
+    with Recorder() as recorder:
+        optimizer.step()
+    tensors = [arg for _, args in recorder.calls for arg in args if isinstance(arg, torch.Tensor)]
+    assert max(tensor.numel() for tensor in tensors) == 4 * 40 * 40
+    assert all(list(state) == ["momentum_buffer"] for state in optimizer.state.values())
+    torch.testing.assert_close(snapshot(other), snapshot(model))

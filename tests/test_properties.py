@@ -1,0 +1,106 @@
+"""What must hold of every accepted spec, tried on random ones."""
+
+import pytest
+import torch
+
+from oracles import example_input, interpret, modular_norm
+from random_specs import Writer, accepted, random_spec
+from support import set_gradients, step_taken
+
+SEEDS = range(40)
+
+
+def bracketed(stages, random):
+    if len(stages) == 1:
+        return stages[0]
+    cut = random.randrange(1, len(stages))
+    return f"({bracketed(stages[:cut], random)} >> {bracketed(stages[cut:], random)})"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_regrouping_a_series_changes_nothing(seed, load):
+    writer, flat = Writer(seed), None
+    while not flat:
+        stages = writer.stages(5, 1)
+        flat = accepted(source := writer.source("float[?time, 6]", " >> ".join(stages)))
+    other_source = writer.source("float[?time, 6]", bracketed(stages, writer.random))
+    other = accepted(other_source)
+
+    assert other.model.body.mass == pytest.approx(flat.model.body.mass)
+    assert other.sensitivity == pytest.approx(flat.sensitivity)
+    assert other.assumptions == flat.assumptions
+    assert {w.key: w.scale for w in other.weights} == pytest.approx(
+        {w.key: w.scale for w in flat.weights}
+    )
+    if seed < 10:
+        model, other_model = load(source).Net(), load(other_source).Net()
+        other_model.load_state_dict(model.state_dict())
+        x = torch.randn(2, 5, 6)
+        torch.testing.assert_close(other_model(x), model(x))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_forward_pass_equals_the_interpreted_ir(seed, load):
+    source, report = random_spec(seed)
+    model = load(source).Net().double()
+    weights = {
+        key: value + 0.1 * torch.randn_like(value) for key, value in model.state_dict().items()
+    }
+    model.load_state_dict(weights)
+    assert {key: tuple(value.shape) for key, value in weights.items()} == {
+        w.key: w.weight.shape for w in report.weights
+    }
+    assert {key for key, p in model.named_parameters() if p.requires_grad} == {
+        w.key for w in report.weights if w.scale
+    }
+    x = example_input(report.model.input)
+    (expected,) = interpret(report.model.body, (x,), weights)
+    torch.testing.assert_close(model(x), expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_step_has_modular_norm_lr_and_never_more(seed, load):
+    source, report = random_spec(seed)
+    package = load(source)
+    model = package.Net()
+    options = {
+        "base": ["momentum", "adam"][seed % 2],
+        "update": ["dualize", "normalize"][seed // 2 % 2],
+        "nesterov": seed % 3 > 0,
+    }
+    optimizer = package.NetOptimizer(model, lr=0.5, weight_decay=0, **options)
+    for step in range(3):
+        set_gradients(model, seed=step, factor=100.0**step)
+        taken = step_taken(model, optimizer)
+        assert 0.495 <= modular_norm(report, taken) <= 0.5001
+        assert model.modular_norm(taken).item() == pytest.approx(modular_norm(report, taken))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_scales_times_sensitivities_are_the_mass_shares(seed, load):
+    """In a linear model of width 1, autograd gives the sum over paths exactly."""
+    random = Writer(seed).random
+
+    def part(depth):
+        if not depth:
+            return f"Linear(1, mass = {random.choice([1, 2, 0.5])})"
+        a, b = part(depth - 1), part(depth - 1)
+        return random.choice([f"({a} >> {b})", f"({a} / 3 + {b} / 2)", f"Residual(0.3, {a})"])
+
+    source = f"input x: float[1]\nmodel Net = 3 * {part(4)}"
+    report, model = accepted(source), load(source).Net().double()
+    for parameter in model.parameters():
+        torch.nn.init.ones_(parameter)
+    # A zero at each weight's output, whose gradient is that weight's reach.
+    taps = {}
+    for key, layer in model.named_modules():
+        if isinstance(layer, torch.nn.Linear):
+            taps[f"{key}.weight"] = tap = torch.zeros((), dtype=torch.float64, requires_grad=True)
+            layer.register_forward_hook(lambda _, __, output, tap=tap: output + tap)
+    x = torch.ones(1, 1, dtype=torch.float64, requires_grad=True)
+    model(x).sum().backward()
+
+    assert report.sensitivity == pytest.approx(x.grad.item())
+    assert sum(w.share for w in report.weights) == pytest.approx(1)
+    for w in report.weights:
+        assert w.scale * taps[w.key].grad.item() == pytest.approx(w.share)

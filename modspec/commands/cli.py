@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from modspec.commands import compiling, views
+from modspec.commands import compiling, sweep, views
 from modspec.diagnostics import SpecError, UsageError
 
 
@@ -37,4 +37,5 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=metadata.version("modspec"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     compiling.add_commands(commands)
+    sweep.add_commands(commands)
     return parser

@@ -1,0 +1,80 @@
+"""The arguments of commands that run a model: its sizes, its data and its device."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from modspec.commands.options import assignment
+from modspec.diagnostics import UsageError
+from modspec.files import read_spec
+
+if TYPE_CHECKING:
+    from modspec.experiments.data import Data
+    from modspec.experiments.sizes import Size
+
+
+def add_experiment_options(parser: argparse.ArgumentParser, *, needs_data: bool = True) -> None:
+    parser.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        type=_values,
+        metavar="NAME=A,B,...",
+        help="try a param at each value; several of these make a grid",
+    )
+    source = parser.add_mutually_exclusive_group(required=needs_data)
+    source.add_argument("--text", type=Path, metavar="FILE", help="UTF-8; predict its characters")
+    source.add_argument("--arrays", type=Path, metavar="FILE", help=".npz of inputs and targets")
+    source.add_argument(
+        "--function",
+        metavar="FILE.py:NAME",
+        help="or MODULE:NAME; called with (size, generator, held_out) for inputs and targets",
+    )
+    for flag, default, meaning in (
+        ("--batch-size", 32, "examples in a step"),
+        ("--context", 64, "characters in an example of text"),
+        ("--held-out", 1024, "the most held-out examples to measure the loss on"),
+    ):
+        parser.add_argument(
+            flag, type=count, default=default, metavar="N", help=f"{meaning} (default: {default})"
+        )
+    parser.add_argument("--device", help="default: a GPU if there is one")
+
+
+def count(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number, 1 or more; got {text!r}")
+    return int(text)
+
+
+def chosen_data(options: argparse.Namespace) -> "Data":
+    from modspec.experiments import sources
+
+    if options.text:
+        return sources.from_text(options.text, options.context, options.held_out)
+    if options.arrays:
+        return sources.from_arrays(options.arrays, options.held_out)
+    return sources.from_function(options.function, options.held_out)
+
+
+def chosen_sizes(options: argparse.Namespace, data: "Data") -> list["Size"]:
+    """Check and compile every size, and show the spec's warnings."""
+    from modspec.experiments.sizes import compile_sizes
+
+    fixed = dict(options.overrides)
+    names = [*fixed, *(name for name, _ in options.vary)]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"`{repeated[0]}` is given twice; name it in one -D or one --vary")
+    sizes = compile_sizes(options.spec, fixed, dict(options.vary), data)
+    for warning in dict.fromkeys(each for size in sizes for each in size.report.warnings):
+        print(warning.render(str(options.spec), read_spec(options.spec)) + "\n", file=sys.stderr)
+    return sizes
+
+
+def _values(text: str) -> tuple[str, list[str]]:
+    name, listed = assignment(text)
+    values = [value.strip() for value in listed.split(",")]
+    if not all(values):
+        raise argparse.ArgumentTypeError(f"expected values, as in width=32,64,128; got {text!r}")
+    return name, values

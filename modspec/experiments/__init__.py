@@ -1,0 +1,1 @@
+"""What trains or runs a compiled model, and so needs torch."""

@@ -1,0 +1,92 @@
+"""The folder of a sweep: what was set up, and a file for each finished run."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from modspec.diagnostics import UsageError
+from modspec.experiments.sizes import Size
+from modspec.experiments.training import Outcome, Trial
+from modspec.files import digest
+from modspec.shapes import Frozen
+
+Content = TypeVar("Content")
+
+
+class Run(Frozen):
+    params: dict[str, str]
+    package: str
+    """The fingerprint of the generated code."""
+    trial: Trial
+    outcome: Outcome
+
+
+class Store:
+    """Holds the runs of one setup only, and never removes any."""
+
+    def __init__(self, folder: Path, setup: Mapping[str, Any], sizes: Sequence[Size]) -> None:
+        self.folder = folder
+        self._claim(setup)
+        runs = [_read(path, TypeAdapter(Run)) for path in sorted(folder.glob("runs/*.json"))]
+        self._runs = {_key(run.params, run.trial): run for run in runs}
+        for size in sizes:
+            if any(run.params == size.params and run.package != size.fingerprint for run in runs):
+                raise self._refusal(f"its runs at {size.label} used other generated code")
+
+    def find(self, size: Size, trial: Trial) -> Run | None:
+        return self._runs.get(_key(size.params, trial))
+
+    def add(self, size: Size, trial: Trial, outcome: Outcome) -> None:
+        key = _key(size.params, trial)
+        run = Run(params=size.params, package=size.fingerprint, trial=trial, outcome=outcome)
+        self.write_json(f"runs/{key}.json", run.model_dump())
+        self._runs[key] = run
+
+    def write_json(self, name: str, value: object) -> None:
+        self.write(name, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())
+
+    def write(self, name: str, content: bytes) -> None:
+        """An interruption leaves the old file or the new one, and never a part."""
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+    def _claim(self, setup: Mapping[str, Any]) -> None:
+        path = self.folder / "setup.json"
+        if path.exists():
+            earlier = _read(path, TypeAdapter(dict[str, Any]))
+            if earlier.keys() != setup.keys():
+                raise self._refusal("its setup.json is not a sweep's")
+            changed = [name.replace("_", " ") for name in setup if earlier[name] != setup[name]]
+            if changed and any(self.folder.glob("runs/*.json")):
+                raise self._refusal(f"its runs differ from these in: {', '.join(changed)}")
+        elif self.folder.is_file():
+            raise self._refusal("it is a file")
+        elif any(self.folder.glob("[!.]*")):
+            raise self._refusal("it holds files that are not a sweep's")
+        self.write_json(path.name, setup)
+
+    def _refusal(self, reason: str) -> UsageError:
+        return UsageError(f"will not write to {self.folder}: {reason}; choose another with -o")
+
+
+def _key(params: Mapping[str, str], trial: Trial) -> str:
+    return digest(json.dumps([params, trial.model_dump()], sort_keys=True).encode())[:16]
+
+
+def _read(path: Path, kind: TypeAdapter[Content]) -> Content:
+    try:
+        return kind.validate_json(path.read_bytes())
+    except ValidationError:
+        raise UsageError(
+            f"{path} is damaged; remove it, or choose another folder with -o"
+        ) from None

@@ -1,0 +1,262 @@
+"""`modspec sweep`: its data, its saved runs and its advice."""
+
+import json
+import math
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from modspec.commands.cli import main
+from modspec.commands.sweep import rates
+from modspec.commands.sweep_views import summary
+from modspec.experiments import sources, sweep
+from modspec.experiments.curves import Comparison, Curve
+from modspec.experiments.data import Batch, evaluate, loss
+from modspec.experiments.sweep_plot import plot
+from support import assert_identical, net
+
+MLP = net("a: Linear(width) >> ReLU >> b: Linear(2)", "float[3]", "param width = 8")
+BIGRAM = net("a: Embed(vocab, 8) >> b: Linear(vocab)", "index[?time]", "param vocab = 2")
+TEXT = "a café\nserves tea\n" * 20
+INPUTS = np.random.default_rng(0).uniform(-1, 1, (100, 3))
+CLASSES = (INPUTS[:, 0] > 0).astype(int)
+FUNCTIONS = """
+import random
+import torch
+
+def line(size, generator, held_out):
+    x = torch.rand(size, 3, generator=generator)
+    return x, x[:, :2].numpy()
+
+def unseeded(size, generator, held_out):
+    return torch.full((size, 3), random.random()), torch.zeros(size, 2)
+
+def no_targets(size, generator, held_out):
+    return torch.zeros(size, 3)
+
+def no_arguments(): ...
+"""
+ARRAYS = "net.mod --arrays data.npz"
+
+
+@pytest.fixture(autouse=True)
+def _project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    files = {"net.mod": MLP, "bigram.mod": BIGRAM, "text.txt": TEXT, "my_data.py": FUNCTIONS}
+    for name, text in files.items():
+        Path(name).write_text(text, encoding="utf-8")
+    np.savez("data.npz", inputs=INPUTS, targets=CLASSES)
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The size and rate of each run that is really trained."""
+    runs, train = [], sweep.train
+
+    def recording(size, trial, *rest):
+        runs.append((size.label, trial.rate))
+        return train(size, trial, *rest)
+
+    monkeypatch.setattr(sweep, "train", recording)
+    return runs
+
+
+def status(arguments):
+    usual = ["--steps", "20", "--lr", "0.3", "--device", "cpu", "-o", "out"]
+    try:
+        return main(["sweep", *usual, *arguments.split()])
+    except SystemExit as stop:
+        return stop.code
+
+
+def results(arguments, folder="out"):
+    assert status(f"{arguments} -o {folder}") == 0
+    return json.loads(Path(folder, "results.json").read_text())
+
+
+def test_a_grid_is_trained_and_reported(capsys):
+    found = results(f"{ARRAYS} --vary width=16,8 --lr 1e-4,0.5,1e30 --adamw 0.01,1e6 --seeds 2")
+    ours, adamw = found["optimizers"].values()
+    assert len(found["runs"]) == 2 * 5 * 2
+    assert [size["size"] for size in ours["sizes"]] == ["width=8", "width=16"]
+    assert (ours["rate_to_use"], ours["drift"], adamw["rate_to_use"]) == (0.5, 1, 0.01)
+    slow, good, diverged = ours["sizes"][0]["losses"]
+    assert good < slow / 2
+    assert diverged is None
+    seeds = [r["loss"] for r in found["runs"] if (r["size"], r["rate"]) == ("width=8", 0.5)]
+    assert seeds[0] != seeds[1]
+    assert good == pytest.approx(sum(seeds) / 2)
+    assert all(bool(run["diverged"]) == (run["rate"] > 1) for run in found["runs"])
+    assert "Use lr = 0.5." in Path("out/table.txt").read_text()
+    assert Path("out/table.txt").read_text() in capsys.readouterr().out
+    assert Path("out/plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_skipped_step_is_divergence_though_the_loss_stays_finite(monkeypatch):
+    def with_nan_gradient(model, batch, class_axis):
+        return loss(model, batch, class_axis) + (0 * model.b.weight.sum()).sqrt()
+
+    monkeypatch.setattr("modspec.experiments.training.loss", with_nan_gradient)
+    found = results(ARRAYS)
+    assert "not finite" in found["runs"][0]["diverged"]
+    assert found["optimizers"]["modspec"]["rate_to_use"] is None
+
+
+def test_an_interrupted_sweep_resumes_and_a_wider_one_reuses_it(trained, monkeypatch):
+    train = sweep.train
+
+    def interrupted(size, trial, *rest):
+        if trial.rate == 0.2:
+            raise KeyboardInterrupt
+        return train(size, trial, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sweep, "train", interrupted)
+        assert status(f"{ARRAYS} --lr 0.1,0.2") == 130
+    wider = f"{ARRAYS} --vary width=8,16 --lr 0.1:0.2"
+    resumed = results(wider)
+    assert trained == [("Net", 0.1), ("width=8", 0.2), ("width=16", 0.1), ("width=16", 0.2)]
+    assert resumed["optimizers"] == results(wider, "afresh")["optimizers"]
+
+
+def test_another_setup_neither_joins_nor_replaces_saved_runs(capsys, monkeypatch):
+    def saved():
+        return {path: path.read_bytes() for path in Path("out").rglob("*.*")}
+
+    results(ARRAYS)
+    before = saved()
+    Path("other.mod").write_text(MLP.replace("ReLU", "Tanh"))
+    np.savez("other.npz", inputs=INPUTS, targets=1 - CLASSES)
+    for arguments, difference in {
+        f"{ARRAYS} --steps 5": "steps",
+        f"{ARRAYS} --momentum 0.5": "settings",
+        "other.mod --arrays data.npz": "spec",
+        "net.mod --arrays other.npz": "data",
+    }.items():
+        assert status(arguments) == 2
+        assert f"differ from these in: {difference};" in capsys.readouterr().err
+    monkeypatch.setattr("modspec.experiments.sizes.package_files", lambda report: {})
+    assert status(ARRAYS) == 2
+    assert "other generated code" in capsys.readouterr().err
+    assert saved() == before
+
+
+def test_every_size_is_checked_before_training(trained, capsys):
+    assert status(f"{ARRAYS} --vary width=8,0") == 1
+    assert "net.mod (width=0)" in capsys.readouterr().err
+    assert not trained
+    assert not Path("out").exists()
+
+
+def test_text_sets_vocab_and_may_be_saved_by_windows(trained):
+    plain = results("bigram.mod --text text.txt --context 8")
+    assert plain["runs"][0]["params"] == {"vocab": str(len(set(TEXT)))}
+    Path("text.txt").write_text(TEXT, encoding="utf-8-sig", newline="\r\n")
+    assert results("bigram.mod --text text.txt --context 8") == plain
+    assert len(trained) == 1
+
+
+def test_a_function_comes_from_a_file_or_a_module():
+    from_file = results("net.mod --function my_data.py:line")
+    assert from_file["loss"] == "squared error"
+    assert from_file["runs"][0]["loss"] < 0.02
+    assert results("net.mod --function my_data:line") == from_file
+
+
+def test_held_out_examples_are_capped_fixed_and_never_trained_on():
+    np.savez("data.npz", inputs=np.arange(100), targets=CLASSES)
+    data = sources.from_arrays(Path("data.npz"), 7)
+    assert len(data.held_out.inputs) == 7
+    assert_identical(data.held_out, sources.from_arrays(Path("data.npz"), 7).held_out)
+    assert not torch.isin(data.held_out.inputs, data.draw(5000, torch.Generator()).inputs).any()
+
+    Path("text.txt").write_text("ab" * 45 + "cd" * 5)
+    data = sources.from_text(Path("text.txt"), 4, 7)
+    assert data.draw(5000, torch.Generator()).targets.max() < data.held_out.inputs.min()
+
+
+def test_a_short_last_batch_counts_for_its_length():
+    model, examples = torch.nn.Linear(3, 1), Batch(torch.randn(10, 3), torch.randn(10))
+    expected = (model(examples.inputs)[:, 0] - examples.targets).square().mean()
+    assert evaluate(model, examples, 4) == pytest.approx(expected.item())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("net.mod", "one of the arguments"),
+        (f"{ARRAYS} --vary widht=8", "did you mean `width`"),
+        (f"{ARRAYS} --vary width=8,", "expected values"),
+        (f"{ARRAYS} --vary width=8 -D width=4", "given twice"),
+        (f"{ARRAYS} --lr 0", "above 0"),
+        (f"{ARRAYS} --lr nan", "expected rates"),
+        (f"{ARRAYS} --lr 2:1", "LOW:HIGH"),
+        (f"{ARRAYS} --steps 0", "1 or more"),
+        (f"{ARRAYS} --momentum 1", "under 1"),
+        (f"{ARRAYS} --device abacus", "no device"),
+        (f"{ARRAYS} -o .", "not a sweep's"),
+        ("net.mod --arrays text.txt", "not a .npz file"),
+        ("net.mod --text text.txt --context 3", "inputs are integers"),
+        ("bigram.mod --text text.txt", "needs 650 or more"),
+        ("bigram.mod --text text.txt --context 8 -D vocab=3", "3 rows in `Embed`"),
+        ("bigram.mod --text data.npz", "not UTF-8"),
+        ("bigram.mod --text missing.txt", "missing.txt"),
+        ("net.mod --function my_data.py", "FILE.py:FUNCTION"),
+        ("net.mod --function missing:line", "cannot import"),
+        ("net.mod --function my_data.py:missing", "no function"),
+        ("net.mod --function my_data.py:no_arguments", "must take"),
+        ("net.mod --function my_data.py:no_targets", "a pair"),
+        ("net.mod --function my_data.py:unseeded", "same seed"),
+    ],
+)
+def test_a_wrong_call_is_explained(arguments, message, capsys):
+    assert status(arguments) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"inputs": INPUTS.astype(object)}, "allow_pickle"),
+        ({"inputs": INPUTS[:, :2]}, "takes float[3]"),
+        ({"inputs": INPUTS * math.nan}, "NaN"),
+        ({"targets": CLASSES[:50]}, "50 targets"),
+        ({"targets": CLASSES + 1}, "from 1 to 2"),
+        ({"targets": CLASSES * 1.0}, "classes must be integers"),
+        ({"targets": CLASSES.astype(str)}, "real numbers"),
+        ({"held_out_inputs": INPUTS}, "no array called `held_out_targets`"),
+    ],
+)
+def test_unsuitable_arrays_are_explained(arrays, message, capsys):
+    np.savez("data.npz", **{"inputs": INPUTS, "targets": CLASSES} | arrays)
+    assert status(ARRAYS) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_ranges_of_rates_are_geometric():
+    assert rates("1/8:1") == [0.125, 0.25, 0.5, 1]
+    assert rates("1e-4:0.1:10") == rates("0.1, 0.01,1e-3,1e-4,1/10")
+
+
+def test_the_advice_says_how_far_the_rate_transfers():
+    small = Curve("small", 10, {1: 3.0, 2: 2.1, 4: 2.0})
+    large = Curve("large", 20, {1: 1.0, 2: 1.2, 4: 1.5})
+    text = summary([Comparison("AdamW", (small, large))], "", "loss")
+    assert text.splitlines()[-7:] == [
+        "Use lr = 2. It is within 0.2 of the best loss at every size.",
+        "The best rate is at the grid's edge for large: try lower rates.",
+        "The best rate is at the grid's edge for small: try higher rates.",
+        "The best rate moves by a factor of 4 across sizes.",
+        "The smallest model's best rate, 4, costs:",
+        "  0 at small",
+        "  0.5 at large",
+    ]
+
+
+def test_dollar_signs_in_a_plot_are_not_mathematics():
+    curve = Curve(r"$\nothing$", 10, {1: 1e-5, 2: 1.0, 4: math.inf})
+    assert plot([Comparison("modspec", (curve,))], r"$\nothing$.txt", "loss")

@@ -1,0 +1,8 @@
+param width = 12
+param depth = 4
+
+input point: float[2]
+
+module Layer = Linear(width, bias = true) >> ReLU
+
+model Net = hidden: Repeat(depth, Layer) >> out: Linear(1, bias = true)

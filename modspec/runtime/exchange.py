@@ -44,7 +44,7 @@ def transform_on_owners(work: Round, stacks: Stacks, transform: Transform) -> St
 
     if layout.replicas is None:
         return results
-    return _all_gather(results, _shapes(stacks), layout.replicas, example)
+    return _share(results, _shapes(stacks), layout.replicas, example)
 
 
 def _shard_shape(batch: Batch, layout: Layout, shard: int) -> list[int]:
@@ -85,15 +85,22 @@ def _all_to_all(
     return _views(received, incoming)
 
 
-def _all_gather(
-    ours: Stacks, shapes: Shapes, group: "dist.ProcessGroup", example: Tensor
-) -> Stacks:
+def _share(ours: Stacks, shapes: Shapes, group: "dist.ProcessGroup", example: Tensor) -> Stacks:
+    """Give every replica the results of all."""
     by_replica: Sequence[Shapes] = [
         shapes[start : start + len(ours)] for start in range(0, len(shapes), len(ours))
     ]
-    longest = max(sum(_counts(replica)) for replica in by_replica)
-    received = example.new_empty(group.size(), longest)
-    dist.all_gather(list(received), _packed(ours, example.new_empty(longest)), group)
+    counts = [sum(_counts(replica)) for replica in by_replica]
+    # A gather pads every replica's part to the longest. A sum over zeros sends everything twice,
+    # which is less where one matrix dwarfs the rest, or where most replicas own nothing.
+    if max(counts) * len(counts) <= 2 * sum(counts):
+        received = example.new_empty(len(counts), max(counts)).unbind()
+        dist.all_gather(list(received), _packed(ours, example.new_empty(max(counts))), group)
+    else:
+        total = example.new_zeros(sum(counts))
+        received = total.split_with_sizes(counts)
+        _packed(ours, received[group.rank()])
+        dist.all_reduce(total, group=group)
     return [
         owned
         for flat, replica in zip(received, by_replica, strict=True)

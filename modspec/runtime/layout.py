@@ -22,13 +22,20 @@ class Layout:
     shards: Group = None
     axis: int = 0
 
+    def __deepcopy__(self, _: object) -> "Layout":
+        return self  # A process group cannot be copied.
+
     @property
     def shard_count(self) -> int:
         return self.shards.size() if self.shards else 1
 
     @property
+    def replica_count(self) -> int:
+        return self.replicas.size() if self.replicas else 1
+
+    @property
     def rank_count(self) -> int:
-        return self.shard_count * (self.replicas.size() if self.replicas else 1)
+        return self.shard_count * self.replica_count
 
     @property
     def replica(self) -> int:

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from .layout import Layout
 from .plan import Weight
 from .tuning import tuning_for, working_dtype
+from .uploads import upload
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +32,8 @@ class Batch:
         self.parameters = [slot.parameter for slot in slots]
         self.shape, self.norm, self.radius = weight.shape, weight.norm, weight.radius
         self.device, self.dtype = parameter.device, working_dtype(parameter)
-        self.step_sizes = torch.tensor(
-            [slot.weight.scale * self.radius for slot in slots], dtype=self.dtype, device="cpu"
-        ).to(self.device, non_blocking=True)
+        sizes = [slot.weight.scale * self.radius for slot in slots]
+        self.step_sizes = upload(sizes, self.dtype, self.device)
         """What each weight's update of plain norm 1 is multiplied by, at learning rate 1."""
 
 
@@ -47,7 +46,7 @@ class Round:
 
 
 def schedule(slots: Sequence[Slot], *, dualize: bool) -> list[Round]:
-    """The same rounds on every rank, each within the device's cap on elements for any owner."""
+    """The same rounds on every rank, each within the device's cap on elements."""
     families = defaultdict(list)
     for slot in slots:
         layout, weight = slot.layout, slot.weight
@@ -58,7 +57,8 @@ def schedule(slots: Sequence[Slot], *, dualize: bool) -> list[Round]:
 
     rounds = []
     for (layout, device, _), family in families.items():
-        cap = tuning_for(device).batch_elements
+        # A rank holds its part of every replica's batches at once.
+        cap = tuning_for(device).batch_elements // layout.replica_count
         shares = [_batched(share, cap) for share in _balanced(family, layout.rank_count)]
         rounds += [Round(layout, owned) for owned in itertools.zip_longest(*shares, fillvalue=())]
     return rounds

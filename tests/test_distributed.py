@@ -1,0 +1,326 @@
+"""DDP, FSDP2 and HSDP against a single process that sees the whole batch."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import sys
+from collections import Counter
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_state_dict,
+    set_model_state_dict,
+    set_optimizer_state_dict,
+)
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Shard
+from torch.nn.parallel import DistributedDataParallel
+
+import modspec
+from support import assert_identical
+from worlds import World
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="loopback is `lo` only on Linux"),
+    pytest.mark.filterwarnings("ignore:torch.distributed is disabled"),
+]
+
+# 7, 33 and 50 rows cut unevenly; the head's one row leaves every other rank an empty shard.
+SPEC = """
+input tokens: index[?time]
+model Net =
+    embed: Embed(7, 36)
+    >> blocks: Repeat(3, Residual(1/2, up: Linear(50, bias = true) >> Tanh >> down: Linear(36)))
+    >> frozen: Linear(36, mass = 0)
+    >> narrow: Linear(33) >> Tanh
+    >> head: Linear(1, bias = true)
+"""
+MATRICES = {(50, 36): 3, (36, 50): 3, (33, 36): 1, (1, 33): 1}
+SETTINGS = {"lr": 0.1, "momentum": 0.8, "weight_decay": 0.1}
+LAYOUTS = [("ddp", 2), ("ddp", 3), ("fsdp", 2), ("fsdp", 3), ("columns", 3), ("hsdp", 4)]
+every_layout = pytest.mark.parametrize(("layout", "ranks"), LAYOUTS)
+
+
+@pytest.fixture(scope="module")
+def spec(tmp_path_factory):
+    path = tmp_path_factory.mktemp("spec") / "net.mod"
+    path.write_text(SPEC)
+    return path
+
+
+@pytest.fixture(scope="module")
+def on(spec, tmp_path_factory):
+    """Run `function(package, ...)` on so many ranks, or here if 1, and list the results."""
+    worlds = {}
+
+    def run(ranks, function, *args, **kwargs):
+        if ranks == 1:
+            return [with_package(spec, function, *args, **kwargs)]
+        if ranks not in worlds or not worlds[ranks].alive:
+            worlds[ranks] = World(ranks, tmp_path_factory.mktemp("world") / "rendezvous")
+        return worlds[ranks].run(with_package, spec, function, *args, **kwargs)
+
+    yield run
+    for world in worlds.values():
+        world.close()
+
+
+loaded = functools.cache(modspec.load)
+
+
+def with_package(spec, function, *args, tuning="cpu", cap=None, **kwargs):
+    package = loaded(spec)
+    tunings = package._runtime.tuning.TUNINGS
+    chosen = dataclasses.replace(tunings[tuning], **({"batch_elements": cap} if cap else {}))
+    with mock.patch.dict(tunings, cpu=chosen):
+        return function(package, *args, **kwargs)
+
+
+@functools.cache
+def mesh(hybrid):
+    if hybrid:
+        return init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicas", "shards"))
+    return init_device_mesh("cpu", (dist.get_world_size(),))
+
+
+def spread(model, layout):
+    def by_columns(weight):  # FSDP2 takes this axis only where it divides evenly.
+        return Shard(1) if weight.ndim == 2 and weight.shape[1] % 3 == 0 else None
+
+    if layout == "ddp":
+        return DistributedDataParallel(model)
+    if layout != "single":
+        placement = by_columns if layout == "columns" else None
+        for module in (*model.blocks, model):
+            fully_shard(module, mesh=mesh(layout == "hsdp"), shard_placement_fn=placement)
+    return model
+
+
+def built(package, layout, seed=0, **options):
+    torch.manual_seed(seed)
+    model = spread(package.Net(), layout)
+    return model, package.NetOptimizer(model, **SETTINGS | options)
+
+
+def backward(model, step):
+    generator = torch.Generator().manual_seed(step)
+    batch = torch.randint(7, (12, 5), generator=generator), torch.randn(12, 5, generator=generator)
+    rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    tokens, targets = (each.chunk(ranks)[rank] for each in batch)
+    model.zero_grad()
+    (model(tokens).squeeze(-1) - targets).square().mean().backward()
+
+
+def train(model, optimizer, steps):
+    for step in steps:
+        backward(model, step)
+        optimizer.step()
+
+
+def gathered(tensors):
+    return [(t.full_tensor() if isinstance(t, DTensor) else t).detach().clone() for t in tensors]
+
+
+def everything(model, optimizer):
+    buffers = [buffer for state in optimizer.state.values() for buffer in state.values()]
+    return gathered([*model.parameters(), *buffers])
+
+
+def trained(package, layout, steps=3, **options):
+    model, optimizer = built(package, layout, **options)
+    train(model, optimizer, range(steps))
+    return everything(model, optimizer)
+
+
+def assert_all_equal(results, expected, tolerance=2e-5):
+    torch.testing.assert_close(results[0], expected, atol=tolerance, rtol=0)
+    for result in results[1:]:
+        assert_identical(result, results[0])
+
+
+@every_layout
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"cap": 2000},
+        {"base": "adam"},
+        {"update": "normalize", "nesterov": False},
+        {"base": "adam", "update": "normalize", "tuning": "cuda"},
+        {"tuning": "cuda", "cap": 4000},
+    ],
+    ids=str,
+)
+def test_ranks_reach_the_weights_of_one_process(layout, ranks, options, on):
+    in_float16 = "tuning" in options and "update" not in options
+    tolerance = 1e-3 if in_float16 else 1e-4 if "base" in options else 2e-5
+    [expected] = on(1, trained, "single", **options)
+    assert_all_equal(on(ranks, trained, layout, **options), expected, tolerance)
+
+
+def one_watched_step(package, layout):
+    """The shape of each matrix orthogonalised here, and the elements that each collective fills."""
+    model, optimizer = built(package, layout)
+    backward(model, 0)
+    norms = package._runtime.norms
+    with contextlib.ExitStack() as stack:
+        polar, *collectives = (
+            stack.enter_context(mock.patch.object(module, name, wraps=getattr(module, name)))
+            for module, name in [
+                (norms, "orthogonalize_"),
+                (dist, "all_to_all_single"),
+                (dist, "all_gather"),
+                (dist, "all_reduce"),
+            ]
+        )
+        optimizer.step()
+    shapes = [tuple(matrix.shape) for call in polar.call_args_list for matrix in call.args[0]]
+    filled = [call.args[0] for each in collectives for call in each.call_args_list]
+    return shapes, [sum(map(torch.numel, x)) if isinstance(x, list) else x.numel() for x in filled]
+
+
+@every_layout
+def test_each_matrix_is_orthogonalised_once_in_a_few_collectives(layout, ranks, on):
+    shares, messages = zip(*on(ranks, one_watched_step, layout), strict=True)
+    assert Counter(shape for share in shares for shape in share) == MATRICES
+    work = [sum(min(shape) ** 2 * max(shape) for shape in share) for share in shares]
+    assert max(work) - min(work) <= 36 * 36 * 50
+    assert len(messages[0]) == {"ddp": 2, "fsdp": 3, "columns": 5, "hsdp": 5}[layout]
+
+
+def test_replicas_share_the_cap_on_scratch_memory(on):
+    for _, messages in on(3, one_watched_step, "ddp", cap=3 * 50 * 36):
+        assert max(messages) <= 3 * 50 * 36
+
+
+def with_one_large_matrix(_, spec):
+    package = loaded(spec)
+    torch.manual_seed(0)
+    model = package.Net()
+    optimizer = package.NetOptimizer(model, **SETTINGS, process_group=dist.group.WORLD)
+    for weight in model.parameters():
+        weight.grad = torch.randn_like(weight)
+    with mock.patch.object(dist, "all_gather", side_effect=AssertionError("padded")):
+        optimizer.step()
+    return everything(model, optimizer)
+
+
+def test_one_large_matrix_is_not_padded_out_for_every_replica(on, spec_file):
+    spec = spec_file("input x: float[8]\nmodel Net = Linear(4) >> Linear(500)")
+    [expected] = on(1, with_one_large_matrix, spec)
+    assert_all_equal(on(3, with_one_large_matrix, spec), expected)
+
+
+def poisoned(package, layout):
+    model, optimizer = built(package, layout)
+    train(model, optimizer, range(1))
+    before = everything(model, optimizer)
+    backward(model, 1)
+    if dist.get_rank() == dist.get_world_size() - 1:
+        gradient = next(model.parameters()).grad
+        (gradient.to_local() if isinstance(gradient, DTensor) else gradient)[0, 0] = torch.nan
+    with pytest.warns(RuntimeWarning, match="skipped a step"):
+        optimizer.step()
+    assert_identical(everything(model, optimizer), before)
+    train(model, optimizer, range(1, 3))
+    assert optimizer.skipped_steps == 1
+    return everything(model, optimizer)
+
+
+@every_layout
+@pytest.mark.parametrize("tuning", ["cpu", "cuda"])
+def test_a_nan_on_one_rank_skips_the_step_on_all(layout, ranks, tuning, on):
+    [expected] = on(1, trained, "single", tuning=tuning)
+    assert_all_equal(on(ranks, poisoned, layout, tuning=tuning), expected, 1e-3)
+
+
+FORMS = {
+    "sharded": StateDictOptions(),
+    "flattened": StateDictOptions(flatten_optimizer_state_dict=True),
+    "full": StateDictOptions(full_state_dict=True),
+    "broadcast": StateDictOptions(
+        full_state_dict=True, cpu_offload=True, broadcast_from_rank0=True
+    ),
+}
+
+
+def save_halfway(package, layout, form, path):
+    model, optimizer = built(package, layout, base="adam")
+    train(model, optimizer, range(2))
+    weights, state = get_state_dict(model, optimizer, options=FORMS[form])
+    if not FORMS[form].full_state_dict:
+        dcp.save({"model": weights, "optimizer": state}, checkpoint_id=path)
+    elif not dist.is_initialized() or dist.get_rank() == 0:
+        torch.save((weights, state), path)
+
+
+def resume(package, layout, form, path):
+    model, optimizer = built(package, layout, seed=1, base="adam", lr=9.0, momentum=0.1)
+    options = copy.copy(FORMS[form])
+    options.broadcast_from_rank0 &= dist.is_initialized()
+    if not options.full_state_dict:
+        weights, state = get_state_dict(model, optimizer, options=options)
+        dcp.load({"model": weights, "optimizer": state}, checkpoint_id=path)
+    elif options.broadcast_from_rank0 and dist.get_rank():
+        weights, state = {}, {}
+    else:
+        weights, state = torch.load(path, weights_only=True)
+    set_model_state_dict(model, weights, options=options)
+    set_optimizer_state_dict(model, optimizer, state, options=options)
+    train(model, optimizer, range(2, 4))
+    return everything(model, optimizer)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("layout", "ranks"), [("fsdp", 2), ("ddp", 3), ("hsdp", 4)])
+def test_checkpoints_resume_on_other_numbers_of_ranks(layout, ranks, form, on, tmp_path):
+    on(ranks, save_halfway, layout, form, tmp_path / "saved")
+    [expected] = on(1, trained, "single", steps=4, base="adam")
+    for other, count in [("fsdp", 3), ("ddp", 2), ("single", 1)]:
+        assert_all_equal(on(count, resume, other, form, tmp_path / "saved"), expected, 1e-4)
+
+
+def built_too_early(package):
+    model = package.Net()
+    optimizer = package.NetOptimizer(model)
+    with pytest.raises(RuntimeError, match="build the optimizer after `fully_shard`"):
+        train(spread(model, "fsdp"), optimizer, range(1))
+
+
+def test_an_optimizer_built_before_fully_shard_says_so(on):
+    on(2, built_too_early)
+
+
+def trained_from_meta(package, layout):
+    with torch.device("meta"):
+        model = package.Net()
+    spread(model, layout).to_empty(device="cpu")
+    torch.manual_seed(dist.get_rank())  # The first rank's seed decides.
+    model.reset_parameters()
+    optimizer = package.NetOptimizer(model, **SETTINGS)
+    train(model, optimizer, range(3))
+    return everything(model, optimizer)
+
+
+@pytest.mark.parametrize(("layout", "ranks"), [("fsdp", 2), ("columns", 3), ("hsdp", 4)])
+def test_a_model_sharded_on_meta_starts_as_any_other(layout, ranks, on):
+    [expected] = on(1, trained, "single")
+    assert_all_equal(on(ranks, trained_from_meta, layout), expected)
+
+
+def trained_as_a_copy(package):
+    model, optimizer = copy.deepcopy(built(package, "ddp"))
+    train(model, optimizer, range(3))
+    return everything(model, optimizer)
+
+
+def test_a_deep_copy_keeps_its_process_group(on):
+    [expected] = on(1, trained, "single")
+    assert_all_equal(on(2, trained_as_a_copy), expected)

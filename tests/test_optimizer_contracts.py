@@ -8,8 +8,12 @@ import pytest
 import torch
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.distributed.checkpoint.state_dict import (
+    get_optimizer_state_dict,
+    set_optimizer_state_dict,
+)
 
-from support import MIXED, assert_identical, set_gradients, snapshot, step_taken
+from support import MIXED, assert_identical, net, set_gradients, snapshot, step_taken
 
 
 def train(model, optimizer, steps):
@@ -67,6 +71,42 @@ def test_foreign_and_newer_checkpoints_are_refused(mixed):
     newer["param_groups"][0]["format_version"] += 1
     with pytest.raises(ValueError, match="newer modspec"):
         optimizer.load_state_dict(newer)
+
+
+@pytest.mark.parametrize("through_dcp", [False, True])
+def test_state_is_matched_by_name_not_by_position(through_dcp, load):
+    sums = ["(a: Linear(8)) + (b: Linear(8))", "(b: Linear(8)) + (a: Linear(8))"]
+    packages = [load(net(each)) for each in sums]
+    old, new = (nn.Sequential(package.Net()) for package in packages)
+    source, target = packages[0].NetOptimizer(old), packages[1].NetOptimizer(new)
+    train(old, source, range(1))
+    if through_dcp:
+        set_optimizer_state_dict(new, target, get_optimizer_state_dict(old, source))
+    else:
+        target.load_state_dict(source.state_dict())
+    assert_identical(target.state[new[0].a.weight], source.state[old[0].a.weight])
+
+
+def test_distributed_checkpoints_load_with_a_weight_frozen_by_hand(mixed):
+    model = mixed.Net()
+    source, target = mixed.NetOptimizer(model), mixed.NetOptimizer(model)
+    model.embed.requires_grad_(False)
+    train(model, source, range(1))
+    set_optimizer_state_dict(model, target, get_optimizer_state_dict(model, source))
+    assert_identical(target.state_dict()["state"], source.state_dict()["state"])
+
+
+def test_a_capture_that_would_replay_wrongly_is_refused(mixed, monkeypatch):
+    model = mixed.Net()
+    fresh, warm = mixed.NetOptimizer(model), mixed.NetOptimizer(model)
+    train(model, warm, range(1))
+    monkeypatch.setattr(mixed._runtime.optimizer, "capturing", lambda _: True)
+    train(model, warm, range(1))
+    with pytest.raises(RuntimeError, match="take one ordinary step"):
+        fresh.step()
+    warm.param_groups[0]["lr"] = torch.tensor(0.1, device="meta")
+    with pytest.raises(RuntimeError, match="only if it is on the same device"):
+        warm.step()
 
 
 def test_old_scales_never_override_the_specs(mixed, load):

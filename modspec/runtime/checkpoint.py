@@ -4,7 +4,7 @@ What describes a checkpoint is kept in its parameter group, the only place where
 torch.distributed.checkpoint preserves extra keys. Scales are never saved: they are the spec's.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -21,9 +21,15 @@ def describe(slots: Sequence[Slot]) -> dict[str, Any]:
 
 
 def read(
-    checkpoint: Mapping[str, Any], current: Mapping[str, Any], buffers: Sequence[str]
+    checkpoint: Mapping[str, Any],
+    current: Mapping[str, Any],
+    buffers: Sequence[str],
+    frozen: Container[str],
 ) -> tuple[dict[str, Any], dict[str, Mapping[str, Tensor]]]:
-    """Return the checkpoint's settings and each weight's state, or say why they do not fit."""
+    """Return the checkpoint's settings and each weight's state, or say why they do not fit.
+
+    State may be absent for `frozen` weights: torch.distributed.checkpoint does not load theirs.
+    """
     groups = checkpoint.get("param_groups", ())
     if len(groups) != 1 or "format_version" not in groups[0]:
         raise ValueError("this is not the `state_dict` of a modspec optimizer")
@@ -52,7 +58,15 @@ def read(
     indices = settings.pop("params")
     if len(indices) != len(saved):
         raise ValueError(f"the checkpoint has state for {len(indices)} of {len(saved)} weights")
-    state = {key: checkpoint["state"].get(i, {}) for key, i in zip(saved, indices, strict=True)}
+    keys = list(saved)
+    if all(isinstance(index, str) for index in indices):
+        # torch.distributed.checkpoint gives names, with one prefix, in an order of its own.
+        keys, indices = sorted(keys), sorted(indices)
+    state = {
+        key: checkpoint["state"].get(index, {})
+        for key, index in zip(keys, indices, strict=True)
+        if index in checkpoint["state"] or key not in frozen
+    }
     for key, entry in state.items():
         for name in buffers:
             shape = tuple(entry[name].shape) if name in entry else None

@@ -54,7 +54,8 @@ class SkipCounter:
 
     def record(self, finite: Tensor) -> None:
         if self._on_device.device != finite.device:
-            self._on_device = self._on_device.to(finite.device, non_blocking=True)
+            # Unlike a copy from the host's memory, a fill never waits.
+            self._on_device = torch.full((), self.count, device=finite.device)
         if finite.is_cuda and not self._on_host.is_pinned():
             self._on_host = self._on_host.pin_memory()
         self._on_device += ~finite

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from . import checkpoint, passes
+from . import checkpoint
+from .backend import backend
 from .binding import bind, check_current, find_model
 from .exchange import transform_on_owners
 from .guard import SkipCounter, all_finite
@@ -18,6 +19,7 @@ from .polar import Method
 from .rational import Scratch
 from .schedule import Batch, Round, Slot, schedule
 from .tuning import stated_precision, tuning_for, working_dtype
+from .uploads import capturing
 
 _BUFFERS = {"momentum": ("momentum_buffer",), "adam": ("momentum_buffer", "gradient_rms")}
 
@@ -35,6 +37,7 @@ class ModularOptimizer(torch.optim.Optimizer):
         beta2: How much of its second moment Adam keeps.
         update: "dualize" the direction, or only "normalize" it.
         accurate: Spend more time to come closer to the exact duality map.
+        triton: Use the Triton kernels for weights on a CUDA device.
         process_group: Ranks with equal weights and gradients, which then share the work. It is
             found without asking under `DistributedDataParallel` and `fully_shard`.
     """
@@ -44,15 +47,16 @@ class ModularOptimizer(torch.optim.Optimizer):
     def __init__(
         self,
         model: nn.Module,
-        lr: float | Tensor = 0.1,
-        momentum: float = 0.9,
+        lr: float | Tensor = 0.2,
+        momentum: float = 0.85,
         nesterov: bool = True,
-        weight_decay: float = 0.0,
+        weight_decay: float = 0.01,
         *,
         base: Literal["momentum", "adam"] = "momentum",
         beta2: float = 0.99,
         update: Literal["dualize", "normalize"] = "dualize",
         accurate: bool = False,
+        triton: bool = False,
         process_group: Group = None,
     ) -> None:
         defaults = {
@@ -68,9 +72,11 @@ class ModularOptimizer(torch.optim.Optimizer):
         _validate(defaults)
         self._model = find_model(model, self.model_class)
         self._slots = bind(model, self._model, process_group)
+        self._backend = backend(triton=triton)
         self._skips = SkipCounter()
         self._scratch = Scratch()
         self._rounds: tuple[object, list[Round]] = (None, [])
+        self._captured: list[list[Round]] = []
         group = {"params": [slot.parameter for slot in self._slots], "skipped_steps": 0}
         super().__init__([group | checkpoint.describe(self._slots)], defaults)
         self._place_state()
@@ -102,6 +108,7 @@ class ModularOptimizer(torch.optim.Optimizer):
     def _step(self, active: list[Slot]) -> None:
         group = self.param_groups[0]
         device = active[0].parameter.device
+        rounds = self._schedule(active)
         gradients = {slot.parameter: local(slot.parameter.grad) for slot in active}  # type: ignore[arg-type]
         layouts = dict.fromkeys(slot.layout for slot in active)
         finite = all_finite(list(gradients.values()), layouts, device)
@@ -118,20 +125,21 @@ class ModularOptimizer(torch.optim.Optimizer):
             beta2=group["beta2"],
             proceed=finite if asynchronous else None,
         )
-        for work in self._schedule(active):
+        for work in rounds:
             self._run(work, gradients, settings)
 
     def _run(self, work: Round, gradients: dict[Tensor, Tensor], settings: Settings) -> None:
         buffers = {b: self._buffers(b, gradients) for owned in work.owned for b in owned}
-        directions = [[passes.advance(b, buffers[b], settings) for b in o] for o in work.owned]
+        advance, descend = self._backend.advance, self._backend.descend
+        directions = [[advance(b, buffers[b], settings) for b in o] for o in work.owned]
         updates = transform_on_owners(work, directions, self._transform)
         for owned, stacks in zip(work.owned, updates, strict=True):
             for batch, stack in zip(owned, stacks, strict=True):
-                passes.descend(batch, buffers[batch], stack, settings)
+                descend(batch, buffers[batch], stack, settings)
 
     def _transform(self, batch: Batch, directions: Tensor) -> Tensor:
         group = self.param_groups[0]
-        method = Method(group["accurate"], scratch=self._scratch)
+        method = Method(group["accurate"], self._backend.product, self._scratch)
         if group["update"] == "dualize":
             return batch.norm.dualize_stack_(directions, method)
         return batch.norm.normalize_stack_(directions, method)
@@ -149,10 +157,23 @@ class ModularOptimizer(torch.optim.Optimizer):
         """Plan afresh only when other weights have gradients, or the model has been moved."""
         dualize = self.param_groups[0]["update"] == "dualize"
         key = dualize, [(slot, slot.parameter.device, slot.parameter.dtype) for slot in active]
-        if key != self._rounds[0]:
+        if capturing(active[0].parameter.device):
+            self._check_capture(planned=key == self._rounds[0])
+            self._captured.append(self._rounds[1])  # Replays read the plan's tensors.
+        elif key != self._rounds[0]:
             self._place_state()
             self._rounds = key, schedule(active, dualize=dualize)
         return self._rounds[1]
+
+    def _check_capture(self, *, planned: bool) -> None:
+        if not planned:
+            raise RuntimeError(
+                "take one ordinary step, with gradients for the same weights, before capturing a "
+                "step in a CUDA graph"
+            )
+        lr = self.param_groups[0]["lr"]
+        if isinstance(lr, Tensor) and lr.device != self._slots[0].parameter.device:
+            raise RuntimeError("a CUDA graph sees changes to `lr` only if it is on the same device")
 
     def _place_state(self) -> None:
         """Allocate state up front, as distributed checkpoints need, and keep it by its weight."""
@@ -179,12 +200,16 @@ class ModularOptimizer(torch.optim.Optimizer):
         for hook in self._optimizer_load_state_dict_pre_hooks.values():
             state_dict = hook(self, state_dict) or state_dict
         group = self.param_groups[0]
-        settings, saved = checkpoint.read(state_dict, group, _BUFFERS[group["base"]])
+        frozen = {slot.weight.key for slot in self._slots if not slot.parameter.requires_grad}
+        settings, saved = checkpoint.read(state_dict, group, _BUFFERS[group["base"]], frozen)
         self._place_state()
         with torch.no_grad():
             for slot in self._slots:
                 for name, buffer in self.state[slot.parameter].items():
-                    buffer.copy_(saved[slot.weight.key][name])
+                    if slot.weight.key in saved:
+                        buffer.copy_(saved[slot.weight.key][name])
+                    else:
+                        buffer.zero_()
             if isinstance(group["lr"], Tensor):
                 group["lr"].fill_(float(settings.pop("lr")))
             else:
@@ -198,9 +223,11 @@ class ModularOptimizer(torch.optim.Optimizer):
         return super().__getstate__() | {
             "_model": self._model,
             "_slots": self._slots,
+            "_backend": self._backend,
             "_skips": SkipCounter(self.skipped_steps),
             "_scratch": Scratch(),
             "_rounds": (None, []),
+            "_captured": [],
         }
 
 

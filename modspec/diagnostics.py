@@ -1,11 +1,15 @@
 """Errors and warnings about a spec, and how they are shown."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 _EXCERPT_WIDTH = 120
+MOST_ERRORS = 20
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Span(NamedTuple):
@@ -15,6 +19,8 @@ class Span(NamedTuple):
     column: int
     end_line: int
     end_column: int
+    file: str = ""
+    """The path of a used file; empty in the spec itself."""
 
 
 START = Span(1, 1, 1, 2)
@@ -23,6 +29,14 @@ START = Span(1, 1, 1, 2)
 class Note(NamedTuple):
     span: Span
     text: str
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The spec's name, and the text of each file by its `Span.file`."""
+
+    name: str
+    texts: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -35,48 +49,51 @@ class Diagnostic:
     """Other places that bear on it."""
     severity: Literal["error", "warning"] = "error"
 
-    def render(self, name: str, source: str) -> str:
+    def render(self, sources: Sources) -> str:
         """The message, the source lines with their marks, and the fix."""
-        lines = source.split("\n")
-        marks = sorted([(self.span, "^", ""), *((span, "-", text) for span, text in self.notes)])
-        gutter = " " * len(str(marks[-1][0].line))
-        shown = [
-            f"{self.severity}[{self.code}]: {self.message}",
-            f"{gutter}--> {name}:{self.span.line}:{self.span.column}",
-            f"{gutter} |",
-        ]
+        marks = [(self.span, "^", ""), *((span, "-", text) for span, text in self.notes)]
+        marks.sort(key=lambda mark: (mark[0].file != self.span.file, mark[0].file, mark[0]))
+        gutter = " " * len(str(max(span.line for span, _, _ in marks)))
+        shown, file = [f"{self.severity}[{self.code}]: {self.message}"], None
         for span, mark, text in marks:
-            excerpt, underline = _excerpt(lines[span.line - 1], span, mark)
+            if span.file != file:
+                file, at = span.file, self.span if span.file == self.span.file else span
+                shown.append(f"{gutter}--> {file or sources.name}:{at.line}:{at.column}")
+                shown.append(f"{gutter} |")
+            line = sources.texts.get(span.file, "").split("\n")[span.line - 1]
+            excerpt, underline = _excerpt(line, span, mark)
             numbered = f"{span.line:>{len(gutter)}} | {excerpt}"
             if shown[-2] != numbered:
                 shown.append(numbered)
             shown.append(f"{gutter} | {underline} {text}")
         shown.append(f"{gutter} = help: {self.help}")
-        return "\n".join(line.rstrip() for line in shown)
+        return "\n".join(_printable(line).rstrip() for line in shown)
+
+
+def _printable(text: str) -> str:
+    """Tabs would shift the marks, and control characters could drive the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _excerpt(line: str, span: Span, mark: str) -> tuple[str, str]:
     start = span.column - 1
     stop = span.end_column - 1 if span.end_line == span.line else len(line.rstrip())
     skipped = max(0, start - _EXCERPT_WIDTH + 20)
-    # Tabs would shift the marks, and control characters could drive the terminal.
-    visible = "".join(c if c.isprintable() else " " for c in line[skipped:][:_EXCERPT_WIDTH])
     length = max(1, min(stop, skipped + _EXCERPT_WIDTH) - start)
-    return visible, " " * (start - skipped) + mark * length
+    return line[skipped:][:_EXCERPT_WIDTH], " " * (start - skipped) + mark * length
 
 
 class SpecError(Exception):
-    """The spec has errors. Once its `source` is known, the message shows them in place."""
+    """The spec has errors. Once its `sources` are known, the message shows them in place."""
 
-    def __init__(self, diagnostics: Sequence[Diagnostic], name: str = "", source: str = "") -> None:
-        super().__init__(diagnostics, name, source)
-        self.diagnostics = tuple(diagnostics)
-        self.name, self.source = name, source
+    def __init__(self, diagnostics: Sequence[Diagnostic], sources: Sources | None = None) -> None:
+        super().__init__(diagnostics, sources)
+        self.diagnostics, self.sources = tuple(diagnostics), sources
 
     def __str__(self) -> str:
-        if not self.name:
+        if not self.sources:
             return "\n".join(diagnostic.message for diagnostic in self.diagnostics)
-        return "\n\n".join(each.render(self.name, self.source) for each in self.diagnostics)
+        return "\n\n".join(each.render(self.sources) for each in self.diagnostics)
 
 
 class UsageError(ValueError):
@@ -85,6 +102,25 @@ class UsageError(ValueError):
 
 def error(code: str, message: str, span: Span, help: str, *notes: Note) -> SpecError:
     return SpecError([Diagnostic(code, message, span, help, notes)])
+
+
+def each_of(items: Iterable[Item], work: Callable[[Item], Result]) -> list[Result]:
+    """Do independent pieces of work, and raise the errors of all that fail."""
+    results: list[Result] = []
+    failures: dict[tuple[str, Span], Diagnostic] = {}
+    for item in items:
+        try:
+            results.append(work(item))
+        except SpecError as failure:
+            if failure.diagnostics[0].code == "too-large":
+                raise
+            for diagnostic in failure.diagnostics:
+                failures.setdefault((diagnostic.code, diagnostic.span), diagnostic)
+            if len(failures) >= MOST_ERRORS:
+                break
+    if failures:
+        raise SpecError(list(failures.values()))
+    return results
 
 
 def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:

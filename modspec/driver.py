@@ -1,21 +1,43 @@
 """The whole pipeline: text → syntax tree → IR → report → package. It touches no user's file."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 
 from modspec.analysis.check import check
 from modspec.analysis.report import Report
-from modspec.diagnostics import SpecError
+from modspec.diagnostics import Sources, SpecError
 from modspec.elaboration.model import elaborate
-from modspec.syntax.parser import parse_spec
+from modspec.syntax.tree import Param
+from modspec.syntax.uses import Reader, parse_with_uses
 
 
-def check_source(source: str, overrides: Mapping[str, str], name: str = "<spec>") -> Report:
+def _no_files(path: str) -> str:
+    raise FileNotFoundError(0, "this spec is not in a file")
+
+
+def check_source(
+    source: str, overrides: Mapping[str, str], name: str = "<spec>", read: Reader = _no_files
+) -> Report:
     """Raises `SpecError` if the spec is rejected, and `UsageError` if an override is wrong."""
+    sources = Sources(name, {"": source})
+    with _shown_in(sources):
+        spec = parse_with_uses(sources.texts, read)
+        model, warnings = elaborate(spec, overrides)
+        return check(model, sources, warnings)
+
+
+def declared_params(source: str, name: str, read: Reader) -> list[str]:
+    sources = Sources(name, {"": source})
+    with _shown_in(sources):
+        return [param.name.text for param in parse_with_uses(sources.texts, read).every(Param)]
+
+
+@contextlib.contextmanager
+def _shown_in(sources: Sources) -> Iterator[None]:
     try:
-        model, warnings = elaborate(parse_spec(source), overrides)
-        return check(model, warnings)
+        yield
     except SpecError as failure:
-        raise SpecError(failure.diagnostics, name, source) from None
+        raise SpecError(failure.diagnostics, sources) from None
 
 
 def package_files(report: Report) -> dict[str, str]:

@@ -7,19 +7,40 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from modspec import limits
-from modspec.diagnostics import START, Diagnostic, SpecError, UsageError
+from modspec.analysis.report import Report
+from modspec.diagnostics import START, Diagnostic, Sources, SpecError, UsageError
+from modspec.driver import check_source, declared_params
 
 MANIFEST = "modspec.json"
 _DISPOSABLE = {"__pycache__", ".mypy_cache", ".ruff_cache", ".DS_Store"}
 
 
-def read_spec(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            return file.read(limits.SOURCE_CHARACTERS + 1)
-    except UnicodeDecodeError:
-        diagnostic = Diagnostic("encoding", "the file is not UTF-8 text", START, "save it as UTF-8")
-        raise SpecError([diagnostic], str(path)) from None
+class SpecFile:
+    """A spec's text, and the files that it uses from beside it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self.source = _read(path)
+        except UnicodeDecodeError:
+            problem = Diagnostic(
+                "encoding", "the file is not UTF-8 text", START, "save it as UTF-8"
+            )
+            raise SpecError([problem], Sources(str(path), {})) from None
+
+    def check(self, overrides: Mapping[str, str]) -> Report:
+        return check_source(self.source, overrides, str(self.path), self._read_used)
+
+    def params(self) -> list[str]:
+        return declared_params(self.source, str(self.path), self._read_used)
+
+    def _read_used(self, path: str) -> str:
+        return _read(self.path.parent / path)
+
+
+def _read(path: Path) -> str:
+    with path.open(encoding="utf-8-sig") as file:
+        return file.read(limits.SOURCE_CHARACTERS + 1)
 
 
 def write_package(files: Mapping[str, str], folder: Path) -> None:

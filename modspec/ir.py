@@ -1,9 +1,10 @@
 """The elaborated model: every number known, every shape inferred, and repeats still rolled."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from functools import cached_property
+from typing import Any, Self
 
 from modspec.diagnostics import Span
 from modspec.primitives.base import Atom, AtomWeight, Primitive
@@ -26,7 +27,7 @@ class Node(Frozen):
 
     @cached_property
     def weight_count(self) -> int:
-        """The numbers in all the weights inside, frozen ones too."""
+        """The numbers in the weights that it owns: frozen ones too, but not shared ones."""
         return sum(copies * part.weight_count for copies, part in self.counted_parts())
 
     @cached_property
@@ -36,6 +37,29 @@ class Node(Frozen):
     @cached_property
     def repeat_depth(self) -> int:
         return isinstance(self, Repeat) + max((part.repeat_depth for part in self.parts), default=0)
+
+    @cached_property
+    def needs(self) -> tuple["Read | Shared", ...]:
+        """The first mention of each value and shared part that comes from outside."""
+        return _distinct(need for part in self.parts for need in part.needs)
+
+    def with_parts(self, parts: Iterable["Node"], **changes: Any) -> Self:
+        """A copy, without what was cached about the old parts."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return type(self)(**fields | {"parts": tuple(parts)} | changes)
+
+    def walk(self) -> Iterator["Node"]:
+        pending: list[Node] = [self]
+        while pending:
+            yield (node := pending.pop())
+            pending += reversed(node.parts)
+
+
+def _distinct(needs: Iterable["Read | Shared"]) -> tuple["Read | Shared", ...]:
+    first: dict[str, Read | Shared] = {}
+    for need in needs:
+        first.setdefault(need.name, need)
+    return tuple(first.values())
 
 
 class Apply(Node):
@@ -82,6 +106,28 @@ class Repeat(Node):
             start += copies
 
 
+class Read(Node):
+    """An input of the model, or the value of a `Let`. It ignores what it is fed."""
+
+    name: str
+    """A local value's has `#` and a number after it, to tell it from others of that name."""
+
+    @cached_property
+    def needs(self) -> tuple["Read | Shared", ...]:
+        return (self,)
+
+
+class Let(Node):
+    """Feeds both parts its input, and gives the second's output. That may read the first's."""
+
+    name: str
+
+    @cached_property
+    def needs(self) -> tuple["Read | Shared", ...]:
+        value, body = self.parts
+        return _distinct([*value.needs, *(need for need in body.needs if need.name != self.name)])
+
+
 class Wrapper(Node):
     """A node with one part."""
 
@@ -105,6 +151,24 @@ class Call(Wrapper):
     is_argument: bool = False
 
 
+class Shared(Wrapper):
+    """One use of a shared part. Its weights belong to the model, under the label `name`."""
+
+    name: str
+
+    @cached_property
+    def weight_count(self) -> int:
+        return 0
+
+    @cached_property
+    def needs(self) -> tuple["Read | Shared", ...]:
+        return (self, *self.body.needs)
+
+
+class WithBound(Wrapper):
+    bound: float
+
+
 class WithMass(Wrapper):
     total: float
 
@@ -121,6 +185,19 @@ class Model(Frozen):
     name: str
     span: Span
     params: tuple[tuple[str, bool | Fraction], ...]
-    input_name: str
-    input: TensorType
+    inputs: tuple[tuple[str, TensorType], ...]
+    """The first is what `body` is fed."""
     body: Node
+
+    @property
+    def input(self) -> TensorType:
+        return self.inputs[0][1]
+
+    @property
+    def shared(self) -> list[Shared]:
+        """The first use of each shared part."""
+        return [need for need in self.body.needs if isinstance(need, Shared)]
+
+    @property
+    def weight_count(self) -> int:
+        return self.body.weight_count + sum(use.body.weight_count for use in self.shared)

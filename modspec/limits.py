@@ -1,6 +1,7 @@
 """What a spec may ask for. Anything larger is refused before it costs time or memory."""
 
 SOURCE_CHARACTERS = 200_000
+"""In a spec and the files that it uses, together."""
 NESTING = 100
 """Brackets, operators, labels and module calls inside one another."""
 NESTED_REPEATS = 16
@@ -12,3 +13,5 @@ TUPLE_LENGTH = 256
 MAGNITUDE = 1e18
 AXIS_LENGTH = 2**31 - 1
 AXES = 8
+USED_FILES = 50
+WEIGHTS = 10**14

@@ -12,8 +12,9 @@ from fractions import Fraction
 from pathlib import Path
 from types import ModuleType
 
-from modspec.driver import check_source, package_files
-from modspec.files import digest, read_spec, write_package
+from modspec.analysis.report import Report
+from modspec.driver import package_files
+from modspec.files import SpecFile, digest, write_package
 
 
 def load(spec: str | os.PathLike[str], /, **params: bool | float | Fraction) -> ModuleType:
@@ -21,11 +22,14 @@ def load(spec: str | os.PathLike[str], /, **params: bool | float | Fraction) -> 
 
     Raises `SpecError` if the spec is rejected, and `UsageError` if it has no such param.
     """
-    source = read_spec(Path(spec))
     overrides = {name: str(value).lower() for name, value in params.items()}
-    report = check_source(source, overrides, os.fspath(spec))
+    report = SpecFile(Path(spec)).check(overrides)
     for warning in report.warnings:
-        warnings.warn(warning.render(os.fspath(spec), source), stacklevel=2)
+        warnings.warn(warning.render(report.sources), stacklevel=2)
+    return import_package(report)
+
+
+def import_package(report: Report) -> ModuleType:
     files = package_files(report)
 
     # Named for its content: equal specs share their classes, and pickles find them again.

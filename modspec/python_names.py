@@ -7,8 +7,28 @@ from collections.abc import Container
 IMPORTS = {
     "typing": ("cast",),
     "torch": ("Tensor", "nn"),
-    "._runtime.functional": ("merge_heads", "rope", "split_heads"),
-    "._runtime.layers": ("Bias", "BiasedEmbedding", "Embedding", "Linear"),
+    "._runtime.cache": ("Cache", "once"),
+    "._runtime.functional": (
+        "attend",
+        "masked_mean",
+        "merge_heads",
+        "patches",
+        "rope",
+        "softcap",
+        "split_heads",
+        "unembed",
+    ),
+    "._runtime.inputs": ("check_inputs",),
+    "._runtime.layers": (
+        "Bias",
+        "BiasedEmbedding",
+        "Conv1d",
+        "Conv2d",
+        "Embedding",
+        "Gain",
+        "Linear",
+        "Positions",
+    ),
     "._runtime.normed": ("NormedModel",),
     ".plan": ("WEIGHTS",),
 }
@@ -17,7 +37,16 @@ IMPORTS = {
 GLOBALS = frozenset(
     {"torch", "F", "self", "model", "optimizer", "plan", "Modular", "ModularOptimizer"}
     | {name for names in IMPORTS.values() for name in names}
-    | {"range", "super", "tuple", "l", "I", "O"}  # Linters refuse the last three as ambiguous.
+    | {
+        "cache",
+        "staticmethod",
+        "range",
+        "super",
+        "tuple",
+        "l",
+        "I",
+        "O",
+    }  # Linters refuse the last three as ambiguous.
     | set(keyword.kwlist)
 )
 
@@ -31,7 +60,8 @@ ATTRIBUTES = frozenset(keyword.kwlist) | frozenset(
     register_load_state_dict_post_hook register_load_state_dict_pre_hook register_module
     register_parameter register_state_dict_post_hook register_state_dict_pre_hook requires_grad_
     set_extra_state set_submodule share_memory state_dict to to_empty train training type xpu
-    zero_grad dual_norm dualize modular_norm normalize reset_parameters weight_plan
+    zero_grad dual_norm dualize modular_norm new_cache
+    normalize reset_parameters weight_plan
     """.split()  # noqa: SIM905
 )
 """Python's keywords, and what every generated module already has as an attribute."""

@@ -1,10 +1,11 @@
 """The types of the values that flow through a model."""
 
+import math
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-Kind = Literal["float", "image", "index"]
+Kind = Literal["float", "image", "index", "mask"]
 Axis = int | str
 """A length, or the name of one that is known only at run time."""
 
@@ -23,12 +24,23 @@ class TensorType(Frozen):
 
     @property
     def channels(self) -> int:
-        channels = self.axes[0 if self.kind == "image" else -1]
+        channels = self.axes[self.channel_axis]
         assert isinstance(channels, int)
         return channels
 
+    @property
+    def channel_axis(self) -> int:
+        """Counted from the end, so that it holds with any batch axes."""
+        return -len(self.axes) if self.kind == "image" else -1
+
+    def positions(self, length: int) -> int:
+        """How many vectors of channels it holds, if each dynamic axis has this `length`."""
+        return math.prod(length if isinstance(a, str) else a for a in self.axes) // self.channels
+
     def with_channels(self, channels: int) -> "TensorType":
-        return self.model_copy(update={"axes": (*self.axes[:-1], channels)})
+        axes = list(self.axes)
+        axes[self.channel_axis] = channels
+        return self.model_copy(update={"axes": tuple(axes)})
 
     def __str__(self) -> str:
         axes = ", ".join(f"?{axis}" if isinstance(axis, str) else str(axis) for axis in self.axes)

@@ -1,6 +1,8 @@
 """Plain readings of the IR, which share no logic with the checker or the code generator."""
 
 import math
+import pkgutil
+import re
 
 import torch
 
@@ -11,16 +13,33 @@ def example_input(tensor_type, batch=2, time=5):
     shape = [batch, *(time if isinstance(axis, str) else axis for axis in tensor_type.axes)]
     if tensor_type.kind == "index":
         return torch.randint(7, shape)
+    if tensor_type.kind == "mask":
+        return (torch.rand(shape) < 0.7).index_fill(-1, torch.tensor(0), True)
     return torch.randn(shape, dtype=torch.float64)
 
 
-def interpret(node, inputs, weights, path=()):
+def example_inputs(model, **sizes):
+    return [example_input(tensor, **sizes) for _, tensor in model.inputs]
+
+
+def interpret_model(model, inputs, weights):
+    named = {name: (value,) for (name, _), value in zip(model.inputs, inputs, strict=True)}
+    return interpret(model.body, (inputs[0],), weights, named, ())
+
+
+def interpret(node, inputs, weights, named, path):
     """The tuple of tensors that `node` computes, with `weights` looked up by key."""
 
     def run(part, values=inputs, *steps):
-        return interpret(part, values, weights, (*path, *steps))
+        return interpret(part, values, weights, named, (*path, *steps))
 
     match node:
+        case ir.Read():
+            return named[node.name]
+        case ir.Let(parts=(value, body)):
+            return interpret(body, inputs, weights, {**named, node.name: run(value)}, path)
+        case ir.Shared():
+            return interpret(node.body, inputs, weights, named, (node.name,))
         case ir.Apply():
             own = {w.name: weights[".".join(map(str, (*path, w.name)))] for w in node.weights}
             return (primitive(node.primitive, node.input[0], *inputs, **own),)
@@ -38,7 +57,7 @@ def interpret(node, inputs, weights, path=()):
             for index, part in enumerate(copies(node)):
                 inputs = run(part, inputs, index)
             return inputs
-        case ir.Labelled():
+        case ir.Labelled() if node.weight_count:
             return run(node.body, inputs, node.label)
     return run(node.body)
 
@@ -88,20 +107,94 @@ def primitive(p, input_type, x, *others, weight=None, bias=None):
             turned = torch.complex(x[..., :half], x[..., half:]) * turns
             return torch.cat([turned.real, turned.imag], -1)
         case "Attend":
-            k, v = others
-            logits = p.scale * x @ k.mT / x.shape[-1]
-            if p.causal:
-                logits = logits + torch.full_like(logits, -math.inf).triu(1)
-            return logits.softmax(-1) @ v
+            return attention(p, x, *others)
+        case "Unembed":
+            return x @ weight.T / x.shape[-1]
+        case "Positions":
+            leading = x.shape if input_type.kind == "index" else x.shape[:-1]
+            return torch.zeros(*leading, 1) + weight[: leading[-1]]
+        case "Gain":
+            return (x.movedim(channel, -1) * weight).movedim(-1, channel)
+        case "Conv1d" | "Conv2d":
+            convolve = torch.conv1d if p.name == "Conv1d" else torch.conv2d
+            options = (p.stride, p.padding, p.dilation, p.groups)
+            return convolve(x.movedim(channel, 1), weight, bias, *options).movedim(1, channel)
+        case "LayerNorm":
+            variance, mean = torch.var_mean(x, channel, correction=0, keepdim=True)
+            return (x - mean) / (variance + p.eps).sqrt()
+        case "Softmax":
+            return x.exp() / x.exp().sum(channel, keepdim=True)
+        case "Softcap":
+            return p.cap * (x / p.cap).tanh()
+        case "SquaredReLU":
+            return x.clamp(min=0) ** 2
+        case "Dropout":
+            return x
+        case "Custom":
+            return pkgutil.resolve_name(p.path)(x)
+        case "Multiply":
+            return x * others[0]
+        case "Concat":
+            return torch.cat([x, *others], channel)
+        case "Mean" if others:
+            return torch.stack([row[kept].mean(0) for row, kept in zip(x, others[0], strict=True)])
+        case "Mean":
+            return x.flatten(2).mean(2) if input_type.kind == "image" else x.mean(-2)
+        case "AvgPool" | "MaxPool":
+            cut = windows(x, p.kernel, p.stride or p.kernel)
+            return cut.mean(-1) if p.name == "AvgPool" else cut.amax(-1)
+        case "Patches":
+            return windows(x, p.size, p.size).movedim(1, -2).flatten(-2).flatten(1, 2)
+        case "Upsample":
+            for axis, factor in enumerate(per_axis(p.factor, x), start=2):
+                x = x.repeat_interleave(factor, axis)
+            return x
     raise NotImplementedError(p.name)
+
+
+def per_axis(setting, image):
+    return setting if isinstance(setting, tuple) else (setting,) * (image.dim() - 2)
+
+
+def windows(image, kernel, stride):
+    cut = image
+    for axis, sizes in enumerate(
+        zip(per_axis(kernel, image), per_axis(stride, image), strict=True)
+    ):
+        cut = cut.unfold(axis + 2, *sizes)
+    return cut.flatten(image.dim())
+
+
+def attention(p, q, k, v, mask=None):
+    if q.dim() == 4:
+        k, v = (each.repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
+    logits = p.scale * q @ k.mT / q.shape[-1]
+    hidden = [
+        [(p.causal and j > i) or 0 < p.window <= abs(i - j) for j in range(k.shape[-2])]
+        for i in range(q.shape[-2])
+    ]
+    hidden = torch.tensor(hidden).expand_as(logits)
+    if mask is not None:
+        hidden = hidden | ~mask.view(len(mask), *[1] * (q.dim() - 2), -1)
+    return (logits.masked_fill(hidden, -1e30).softmax(-1) * ~hidden) @ v
 
 
 def own_norm(report_weight, tensor):
     """A weight's own norm, straight from its definition."""
-    tensor = tensor.double()
-    if report_weight.weight.norm == "RowRMS()":
+    tensor, norm = tensor.double(), report_weight.weight.norm
+    if norm == "RowRMS()":
         return tensor.square().mean(-1).sqrt().max().item()
-    return torch.linalg.matrix_norm(tensor, 2).item() * math.sqrt(tensor.shape[1] / tensor.shape[0])
+    if norm == "MaxAbs()":
+        return tensor.abs().max().item()
+    pieces = tensor.chunk(int(re.sub(r"\D", "", norm) or 1))
+    if norm.startswith("PerTap"):
+        taps = [tap for piece in pieces for tap in piece.flatten(2).unbind(2)]
+        return tensor[0, 0].numel() * max(map(linear_norm, taps))
+    return max(linear_norm(piece.flatten(1)) for piece in pieces)
+
+
+def linear_norm(matrix):
+    return torch.linalg.matrix_norm(matrix, 2).item() * math.sqrt(matrix.shape[1] / matrix.shape[0])
 
 
 def modular_norm(report, tensors):

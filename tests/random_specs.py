@@ -1,29 +1,61 @@
-"""Seeded random specs that the checker accepts."""
+"""Seeded random specs that the checker accepts. Between them they use every primitive."""
 
 import random
 
 from modspec import SpecError
 from support import check
 
-ACTIVATIONS = ["ReLU", "Abs", "GELU", "GELU(tanh = true)", "SiLU", "Tanh", "Sigmoid", "Identity"]
-INPUTS = {"float[?time, 6]": "", "float[3, 4]": "", "index[?time]": "Embed(9, 4) >> "}
+SMOOTH = [
+    "GELU", "GELU(tanh = true)", "SiLU", "Tanh", "Sigmoid", "Identity", "RMSNorm", "Bias", "Gain",
+    "Rope", "RMSNorm(eps = 1)", "LayerNorm(eps = 0.5)", "Softmax", "Softcap(0.5)", "SquaredReLU",
+    "Dropout(0.1)", 'Custom("torch.sin", lipschitz = 1, curvature = 4)',
+]  # fmt: skip
+KINKED = ["ReLU", "Abs"]
+IMAGE_STAGES = [
+    "Conv2d(4, (1, 3), padding = 1)", "Conv2d(4, 2, padding = 1, groups = 2, per_tap = true)",
+    "Conv2d(6, 2, stride = 2, padding = 2, dilation = 2, bias = true)", "AvgPool(2)",
+    "Upsample(2)", "MaxPool(2, stride = 1)", "RMSNorm(eps = 1) >> Gain",
+]  # fmt: skip
 
 
 class Writer:
     """Each part maps [time, any width] to [time, the width asked for]."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, *, smooth=False, modifiers=None):
         self.random = random.Random(seed)
-        self.modules = []
-        self.labels = 0
+        self.smooth = smooth
+        self.modifier_choices = modifiers or [
+            *[""] * 3, ", mass = 2", ", mass = 0.3", ", mass = 0", ", sensitivity = 1.5"
+        ]  # fmt: skip
+        self.declarations = []
+        self.names = 0
+        self.time = "?time"
 
-    def spec(self):
-        input, start = self.random.choice(list(INPUTS.items()))
-        stages = self.stages(self.random.randint(2, 4), 3)
-        return self.source(input, start + " >> ".join(stages))
+    def spec(self, depth=3):
+        self.declarations, self.time, end = [], "?time", ""
+        kind = self.random.choice(["float", "float", "index", "image"])
+        input, start = "float[?time, 6]", ""
+        if kind == "index":
+            self.declarations.append("shared table = Embed(9, 4)")
+            input, start = "index[?time]", "(table + Positions(7, 4)) / 2 >> "
+            end = self.random.choice(["", " >> Linear(4) >> Unembed(table)"])
+        elif kind == "image":
+            choices = [s for s in IMAGE_STAGES if not (self.smooth and "Max" in s)]
+            stages = self.random.sample(choices, 2)
+            input, start, self.time = (
+                "image[2, 4, 4]",
+                f"{' >> '.join(stages)} >> Patches(1) >> ",
+                "",
+            )
+            end = self.random.choice([" >> Flatten", " >> Mean"])
+        else:
+            end = self.random.choice(["", " >> Mean(mask = keep)"])
+        return self.source(input, start, " >> ".join(self.stages(2, depth)) + end)
 
-    def source(self, input, body):
-        return "\n".join([f"input data: {input}", *self.modules, f"model Net = {body}"])
+    def source(self, input, start, body):
+        rest = "\n".join([*self.declarations, f"model Net = {start}{body}"])
+        mask = " input keep: mask[?time]" * ("keep" in rest)
+        return f"input data: {input}{mask}\n{rest}"
 
     def stages(self, count, depth):
         return [self.part(self.width(), depth) for _ in range(count)]
@@ -31,23 +63,30 @@ class Writer:
     def width(self):
         return self.random.choice([4, 8, 12])
 
+    def name(self):
+        self.names += 1
+        return f"n{self.names}"
+
     def part(self, width, depth):
-        kinds = [self.linear, self.series, self.sum, self.repeat, self.module, self.attention]
-        text = self.random.choice(kinds if depth else kinds[:1])(width, depth - 1)
-        if self.random.random() < 0.4:
-            self.labels += 1
-            return f"(n{self.labels}: ({text}))"
-        return f"({text})"
+        kinds = [self.series, self.sum, self.repeat, self.module, self.attention, self.joined]
+        kinds += [self.let, self.shared]
+        text = self.random.choice([self.atom, *kinds] if depth else [self.atom])(width, depth - 1)
+        return f"({self.name()}: ({text}))" if self.random.random() < 0.4 else f"({text})"
 
     def modifiers(self):
-        return self.random.choice(
-            ["", "", "", ", mass = 2", ", mass = 0.3", ", mass = 0", ", sensitivity = 1.5"]
-        )
+        return self.random.choice(self.modifier_choices)
 
-    def linear(self, width, _):
-        bias = self.random.choice(["", "", ", bias = true"])
-        after = self.random.choice([*ACTIVATIONS, "RMSNorm", "Bias", "Rope"])
-        return f"Linear({width}{bias}{self.modifiers()}) >> {after}"
+    def atom(self, width, _):
+        start = self.random.choice(
+            [
+                *["Linear({}"] * 3,
+                "Linear({}, bias = true",
+                "Linear({}, heads = 2",
+                "Conv1d({}, 3, 1, 1",
+            ]
+        )
+        after = self.random.choice(SMOOTH if self.smooth else SMOOTH + KINKED)
+        return f"{start.format(width)}{self.modifiers()}) >> {after}"
 
     def series(self, width, depth):
         return f"{self.part(self.width(), depth)} >> {self.part(width, depth)}"
@@ -56,6 +95,11 @@ class Writer:
         a, b, c = (self.part(width, depth) for _ in range(3))
         return self.random.choice([f"{a} / 2 - {b} * 0.5", f"-{a} / 3 + ({b} - {c}) / 3"])
 
+    def joined(self, width, depth):
+        if self.random.random() < 0.5:
+            return f"{self.part(width, depth)} * {self.part(width, depth)}"
+        return f"({self.part(width, depth)}, {self.part(4, depth)}) >> Concat >> Linear({width})"
+
     def repeat(self, width, depth):
         count, body = self.random.randint(1, 3), self.part(width, depth)
         if self.random.random() < 0.5:
@@ -63,16 +107,31 @@ class Writer:
         return f"Linear({width}) >> Repeat({count}, Residual(1 / 4, {body}){self.modifiers()})"
 
     def module(self, width, depth):
-        body, argument = self.part(width, depth), self.part(self.width(), 0)
-        name = f"M{len(self.modules)}"
-        self.modules.append(f"module {name}(f) = f >> {body}")
-        call = f"{name}({argument}{self.modifiers()})"
+        name, body, argument = self.name(), self.part(width, depth), self.part(self.width(), 0)
+        self.declarations.append(f"module M{name}(f) = f >> {body}")
+        call = f"M{name}({argument}{self.modifiers()})"
         return self.random.choice([call, f"{call} >> {call}"])
 
+    def let(self, width, depth):
+        skip, label = self.name(), self.name()
+        inner = f"{label}: ({self.part(width, depth)} >> Linear({width}) / 2 + {skip} / 2)"
+        return (
+            f"Linear({width}) >> let {skip} = {self.random.choice(['Identity', 'Gain'])} in {inner}"
+        )
+
+    def shared(self, width, depth):
+        name = self.name()
+        self.declarations.append(f"shared {name} = {self.part(width, depth)}")
+        return f"Linear({width}) >> Repeat(2, Residual(1 / 2, {name})) >> {name}"
+
     def attention(self, width, depth):
-        q, k, v = (f"{self.part(width, 0)} >> Heads(2)" for _ in range(3))
-        causal, scale = self.random.choice(["true", "false"]), self.random.choice([1, 2.5])
-        return f"({q}, {k}, {v}) >> Attend({causal}, {scale}) / 3 >> MergeHeads"
+        heads = self.random.choice([1, 2])
+        q = f"{self.part(width, 0)} >> Heads(2)"
+        k, v = (f"Linear({width // 2 * heads}, heads = {heads}) >> Heads({heads})" for _ in "kv")
+        options = self.random.choice(
+            ["", "true", "true, 2.5", "window = 2", "mask = keep" if self.time else "true, 1, 2"]
+        )
+        return f"({q}, {k}, {v}) >> Attend({options}) / 3 >> MergeHeads"
 
 
 def accepted(source):
@@ -82,9 +141,9 @@ def accepted(source):
         return None
 
 
-def random_spec(seed):
+def random_spec(seed, depth=3, **options):
     """The source and the report of the first accepted spec that this seed leads to."""
-    writer = Writer(seed)
-    while not (report := accepted(source := writer.spec())):
-        writer.modules = []
+    writer = Writer(seed, **options)
+    while not (report := accepted(source := writer.spec(depth))):
+        pass
     return source, report

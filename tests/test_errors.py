@@ -9,7 +9,7 @@ import torch
 from modspec import SpecError
 from modspec.python_names import ATTRIBUTES
 from modspec.runtime.normed import NormedModel
-from oracles import example_input
+from oracles import example_inputs
 from random_specs import accepted
 from support import SPECS, check, errors, net
 
@@ -17,7 +17,7 @@ DOUBLING = "module M0 = Linear(8)\n" + "".join(
     f"module M{i + 1} = M{i} >> M{i}\n" for i in range(40)
 )
 TWICE = "module Twice(f) = f >> f"
-TIME = "float[?time, 8]"
+TIME, IMAGE = "float[?time, 8]", "image[3, 4, 4]"
 
 # The spec, with « where the error starts; its code; and words of its message or help.
 CASES = [
@@ -30,7 +30,7 @@ CASES = [
     (net("nn«.ReLU()"), "syntax", "no prefix"),
     (net("«−Linear(2)"), "syntax", "minus sign"),
     ("param «model = 3", "syntax", "is a keyword"),
-    ("«models Net = Linear(2)", "syntax", "`param`, `input`, `module` or `model`"),
+    ("«models Net = Linear(2)", "syntax", "expected a declaration"),
     ("param a «3", "syntax", "expected `=`"),
     ("«input x: float[8]", "missing", "no model"),
     ("model «Net = Linear(2)", "missing", "no input"),
@@ -39,7 +39,6 @@ CASES = [
     (net("a: Linear(2) >> «a: Linear(2)"), "duplicate", "one key"),
     (net("Linear(2, mass = 1, «mass = 2)"), "duplicate", "named twice"),
     (net("Linear(2, bias = «True)"), "unknown-name", "did you mean `true`"),
-    (net("«x >> Linear(2)"), "unknown-name", "without naming it"),
     (net("Linear(2)", before="module Unused = «Relu"), "unknown-name", "`ReLU`"),
     (net("Linear(2)", before="param a = «b param b = 1"), "unknown-name", "earlier params"),
     (net("Linear(2)", "«flaot[8]"), "unknown-name", "did you mean `float`"),
@@ -60,6 +59,35 @@ CASES = [
     (net("«Residual(Linear(8), 1/2)"), "wrong-value", "`Residual(rate, branch)`"),
     (net("«Linear(2) / 0"), "arithmetic", "division by zero"),
     (net("Linear(«(-1) ** 0.5)"), "arithmetic", "fractional power"),
+    (net("Linear(2) >> «if true then ReLU else Abs"), "syntax", "brackets around `if"),
+    (net("if true then Linear(2«)"), "syntax", "expected an operator or `else`"),
+    (net("«in: Linear(2)"), "syntax", "`in` is a keyword"),
+    ("use «blocks", "syntax", "double quotes"),
+    ('use «"blocks.py"', "use", "not a .mod file"),
+    ('use «"blocks.mod"', "use", "cannot read"),
+    (net("if «1 then Linear(2) else ReLU"), "wrong-value", "compare it"),
+    (net("Linear(2, bound = «0)"), "wrong-value", "above 0"),
+    (net("Linear(2, init = «2)"), "wrong-value", "from 0 to 1"),
+    (net("Conv2d(2, «(1, 2, 3))", IMAGE), "wrong-value", "not (1, 2, 3)"),
+    (net('Custom(«"os.system(1)", 1)'), "wrong-value", "package.function"),
+    (net('Custom(«"os.class", 1)'), "wrong-value", "package.function"),
+    (net("Linear(2)", before="let a = «Linear(2)"), "unused-value", "`a` is never used"),
+    (net("a >> Bias", before="let a = «b let b = Bias"), "unknown-name", "before it has been"),
+    (net("s >> «s", before="shared s = Linear(4)"), "sharing", "cannot take both"),
+    (net("s >> Bias", before="shared s = «ReLU"), "sharing", "no weights"),
+    (net("Unembed(«Embed(3, 8))"), "sharing", "needs a shared `Embed`"),
+    (net("«Unembed(t)", before="shared t = Embed(3, 4)"), "shape", "as its table, 4"),
+    (net("s >> «s: Bias", before="shared s = Linear(4)"), "duplicate", "labelled `s`"),
+    (net("s >> 2 * Identity >> s(mass = 0)", before="shared s = «Linear(8)"),
+     "input-too-large", "size 2,"),
+    (net("Bias >> Mean(mask = «x)", TIME), "shape", "is not a mask"),
+    (net("Bias >> «Mean(mask = m)", TIME) + "input m: mask[?t]", "shape", "`mask[?time]`"),
+    (net("«Linear(1) * Linear(8)"), "shape", "two tensors of one shape"),
+    (net("«Linear(3, heads = 2)"), "shape", "3 rows evenly"),
+    (net("«Conv2d(2, 5)", IMAGE), "shape", "window of 5"),
+    (net("«Conv2d(2, 1, groups = 2)", IMAGE), "shape", "2 groups"),
+    (net("«Patches(3) >> Bias", IMAGE), "shape", "whole patches"),
+    (net("Linear(2) >> «Step"), "not-lipschitz", "no Lipschitz constant"),
     (net("Linear(2) >> «ReLU(mass = 1)"), "massless", "no weights that learn"),
     (net("Linear(1) + «Linear(8)"), "shape", "cannot add float[1] and float[8]"),
     (net("«Residual(1/2, Linear(4))"), "shape", "cannot add float[8] and float[4]"),
@@ -69,7 +97,7 @@ CASES = [
     (net("«2 * Identity >> Embed(2, 2)", "index[4]"), "shape", "cannot be scaled"),
     (net("(ReLU, ReLU) >> «Linear(2)"), "shape", "takes one tensor"),
     (net("Linear(8) >> «Attend", TIME), "shape", "tuple of 3"),
-    (net("(Linear(4), ReLU, ReLU) >> «Attend", TIME), "shape", "q and k of one shape"),
+    (net("(Linear(4), ReLU, ReLU) >> «Attend", TIME), "shape", "q and k of one width"),
     (net("Linear(3) >> «Rope", TIME), "shape", "even number"),
     (net("Linear(4) >> «Heads(2)"), "shape", "time axis"),
     (net("Linear(4) >> «MergeHeads", TIME), "shape", "in heads"),
@@ -162,6 +190,6 @@ def test_mutated_specs_are_diagnosed_or_run(load):
         words[start : start + generator.randint(0, 2)] = generator.sample(vocabulary, 1)
         if (report := accepted(" ".join(words))) and report.model.body.weight_count < 30_000:
             model = getattr(load(" ".join(words)), report.model.name)().double()
-            assert model(example_input(report.model.input)) is not None
+            assert model(*example_inputs(report.model)) is not None
             ran += 1
     assert ran > 5

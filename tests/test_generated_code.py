@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from modspec.driver import package_files
-from modspec.files import write_package
+from modspec.files import SpecFile, write_package
 from random_specs import random_spec
 from support import EXAMPLES, ROOT, SPECS, check, net
 
@@ -29,6 +29,7 @@ def run(*arguments, **options):
 
 def test_packages_pass_ruff_and_strict_mypy(tmp_path):
     reports = [check(path.read_text()) for path in sorted(SPECS.glob("*.mod"))]
+    reports += [SpecFile(path).check({}) for path in sorted(EXAMPLES.glob("*.mod"))]
     reports += [random_spec(seed)[1] for seed in range(25)]
     reports.append(check(net("(Linear(2), Repeat(2, Repeat(2, Linear(3))))")))
     # The runtime is the same in all, so one package holds every model.
@@ -47,8 +48,8 @@ def test_the_model_reads_like_the_spec():
     model = package_files(check(GPT))["model.py"]
     for line in [
         "class Attention(nn.Module):",
-        "q = rope(split_heads(self.q(x), 4))  # [batch, 4, time, 32]",
-        "x = 0.875 * x + self.attn(x) / 8",
+        "q = rope(split_heads(self.q(x), 4), cache=cache)  # [batch, 4, time, 32]",
+        "x = 0.875 * x + self.attn(x, cache) / 8",
         "self.blocks = nn.ModuleList(Block() for _ in range(4))",
         "for block in self.blocks:",
     ]:
@@ -92,8 +93,9 @@ print(loss.item())
 def test_the_users_names_cannot_clobber_pythons(name, load):
     source = f"""
         input {name}: float[3, 8]
-        module {name} = a: Linear(8) >> b: Linear(8)
-        model Net = ({name}: {name} >> Abs, ReLU, Rope) >> Repeat(2, Identity) >> Attend >> Rope
+        module M = a: Linear(8) >> b: Linear(8) + {name}
+        model Net = (RMSNorm >> {name}: M >> Abs, ReLU, Rope)
+            >> Repeat(2, Identity) >> Attend >> Rope
     """
     model = load(source).Net()
     assert model(torch.randn(2, 3, 8)).shape == (2, 3, 8)

@@ -116,7 +116,7 @@ def test_a_declared_sensitivity_replaces_the_paths_through_a_part_only():
     before = "module Loud = inner: Linear(8) >> 4 * Identity"
     source = net("first: Linear(8) >> Loud(sensitivity = 2)", before=before)
     assert scales(source) == {"first.weight": 1 / 4, "inner.weight": 1 / 8}
-    assert "the declared `sensitivity = 2` is right (line 3)" in check(source).assumptions
+    assert "the declared `sensitivity = 2` is right (line 3)" in map(str, check(source).assumptions)
 
 
 def test_a_declared_sensitivity_settles_a_repeat():
@@ -132,7 +132,7 @@ def test_attention_weighs_each_input_by_the_others_sizes():
 
 def test_biases_and_frozen_weights_may_be_fed_any_size():
     report = check(net("3 * Identity >> Bias >> Linear(2, mass = 0)"))
-    assert any("biases" in assumption for assumption in report.assumptions)
+    assert any("biases" in assumption.text for assumption in report.assumptions)
     assert [w.scale for w in report.weights] == [1, 0]
 
 
@@ -147,6 +147,6 @@ def test_tuples_are_flat_and_can_be_scaled_added_and_repeated(load):
     torch.testing.assert_close(list(model(x)), values)
 
 
-def test_a_second_input_is_a_warning(load):
+def test_an_unused_input_is_a_warning(load):
     with pytest.warns(UserWarning, match="`y` is never used"):
         load("input x: float[8] input y: float[2] model Net = Linear(2)")

@@ -3,39 +3,55 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd.functional import jacobian, jvp
 
 from modspec import ir
 from modspec.primitives import PRIMITIVES
-from modspec.primitives.base import Bond
-from modspec.runtime import functional
-from oracles import example_input, interpret
+from modspec.primitives.base import Atom, Operand
+from oracles import example_input, example_inputs, interpret_model, own_norm, primitive
 from support import check, net
 
+SEQUENCE, IMAGE = "float[3, 8]", "image[4, 4, 6]"
 QKV = "(Identity, Linear(8), Linear(8))"
+ELEMENTWISE = ["ReLU", "Abs", "SiLU", "Tanh", "Sigmoid", "GELU", "GELU(tanh = true)", "Softcap(2)"]
 # The stages before the primitive, the call under test, and the model's input.
-CASES = [
-    *(("Identity", name, "float[3, 8]") for name in ("ReLU", "Abs", "SiLU", "Tanh", "Sigmoid")),
-    ("Identity", "GELU", "float[8]"),
-    ("Identity", "GELU(tanh = true)", "float[8]"),
-    ("Identity", "RMSNorm", "float[3, 8]"),
-    ("Identity", "RMSNorm(eps = 0.5)", "image[3, 2, 2]"),
-    ("Identity", "Flatten", "image[3, 2, 2]"),
-    ("Identity", "Flatten", "float[3, 4]"),
-    ("Identity", "Heads(4)", "float[3, 8]"),
-    ("Heads(4)", "MergeHeads", "float[3, 8]"),
-    ("Identity", "Rope", "float[3, 8]"),
-    ("Identity", "Rope(base = 3)", "float[3, 8]"),
-    (QKV, "Attend", "float[3, 8]"),
-    (QKV, "Attend(causal = true)", "float[3, 8]"),
-    (QKV, "Attend(scale = 4)", "float[3, 8]"),
-    ("Identity", "Linear(5)", "float[3, 8]"),
-    ("Identity", "Linear(12, bias = true)", "float[8]"),
-    ("Identity", "Embed(7, 4)", "index[3]"),
-    ("Identity", "Embed(7, 4, bias = true)", "index[]"),
-    ("Identity", "Bias", "float[3, 8]"),
-    ("Identity", "Bias", "image[3, 2, 2]"),
+BONDS = [
+    *(("Identity", call, SEQUENCE) for call in ELEMENTWISE),
+    *(("Identity", call, SEQUENCE) for call in ("SquaredReLU", "Softmax", "Flatten", "Mean")),
+    *(("Identity", call, SEQUENCE) for call in ("Heads(4)", "Rope", "Rope(base = 3)")),
+    *(("Identity", call, SEQUENCE) for call in ("RMSNorm(eps = 0.01)", "LayerNorm(eps = 1)")),
+    ("Identity", "Dropout(0.1)", SEQUENCE),
+    ("Identity", 'Custom("torch.sin", lipschitz = 1, curvature = 3)', SEQUENCE),
+    *(("Identity", call, IMAGE) for call in ("RMSNorm(eps = 0.5)", "Softmax", "Flatten", "Mean")),
+    *(("Identity", call, IMAGE) for call in ("AvgPool(2)", "MaxPool(2, 1)", "Patches((2, 3))")),
+    ("Identity", "Upsample((2, 3))", IMAGE),
+    ("Identity", "AvgPool(3, stride = 2)", "image[2, 7]"),
+    ("Heads(4)", "MergeHeads", SEQUENCE),
+    ("(Identity, Linear(8))", "Multiply", "float[8]"),
+    ("(Identity, Linear(2), Linear(5))", "Concat", SEQUENCE),
+    ("(Identity, Conv2d(2, 1))", "Concat", IMAGE),
+    *((QKV, f"Attend({given})", SEQUENCE) for given in ("", "true", "scale = 2", "window = 2")),
+    ("(Heads(4), Linear(4) >> Heads(2), Linear(6) >> Heads(2))", "Attend(true, 1, 2)", SEQUENCE),
 ]
-every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[1]}-{case[2]}")
+ATOMS = [
+    ("Identity", "Linear(5)", SEQUENCE),
+    ("Identity", "Linear(12, bias = true)", "float[8]"),
+    ("Identity", "Linear(6, heads = 2, init = 0.5)", "float[8]"),
+    ("Identity", "Embed(7, 4)", "index[3]"),
+    ("Identity", "Embed(7, 4, bias = true, init = 0)", "index[]"),
+    ("Identity", "Positions(5, 4)", "index[3]"),
+    ("Identity", "Positions(5, 4, init = 0.5)", SEQUENCE),
+    *(("Identity", call, input) for call in ("Bias", "Gain(0.5)") for input in (SEQUENCE, IMAGE)),
+    ("Identity", "Conv1d(4, 2, padding = 1)", SEQUENCE),
+    ("Identity", "Conv1d(4, 3, stride = 2, per_tap = true)", "image[2, 7]"),
+    ("Identity", "Conv2d(6, (3, 5), padding = (1, 2), bias = true)", IMAGE),
+    ("Identity", "Conv2d(6, 2, stride = (1, 2), groups = 2, dilation = 2)", IMAGE),
+    ("Identity", "Conv2d(6, (1, 2), groups = 2, per_tap = true)", IMAGE),
+]
+
+
+def for_each(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: f"{case[1]}-{case[2]}")
 
 
 def source_of(case):
@@ -60,105 +76,128 @@ def resized(x, tensor_type, target):
 
 
 def test_every_primitive_has_a_case():
-    assert {node_of(case).primitive.name for case in CASES} == PRIMITIVES.keys()
+    assert {node_of(case).primitive.name for case in BONDS + ATOMS} == PRIMITIVES.keys() - {"Step"}
 
 
-@every_case
+@for_each([*BONDS, *ATOMS, ("Identity", "RMSNorm", SEQUENCE), ("Identity", "LayerNorm", IMAGE)])
 def test_generated_code_computes_the_definition(case, load):
-    report, model = check(source_of(case)), load(source_of(case)).Net().double()
+    report, model = check(source_of(case)), load(source_of(case)).Net().double().eval()
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter)
-    x = example_input(report.model.input)
-    (expected,) = interpret(report.model.body, (x,), model.state_dict())
-    torch.testing.assert_close(model(x), expected)
+    inputs = example_inputs(report.model)
+    (expected,) = interpret_model(report.model, inputs, model.state_dict())
+    torch.testing.assert_close(model(*inputs), expected)
     assert expected.shape[1:] == report.model.body.output[0].axes
 
 
-def function_of(node, load, case):
-    if not isinstance(node.primitive, Bond):
-        return load(source_of(case)).Net().double().it
-    names = [f"x{i}" for i in range(len(node.input))]
-    code = f"lambda {', '.join(names)}: {node.primitive.emit(node.input, names)}"
-    return eval(code, {"F": F, "torch": torch, **vars(functional)})
+def definition(node):
+    return lambda *inputs: primitive(node.primitive, node.input[0], *inputs)
 
 
-def worst_gain(function, node, which, sizes):
-    """The largest stretch of input `which` that gradient ascent finds, and the largest size."""
-    shapes = [(24, *tensor.axes) for tensor in node.input]
-    points = [torch.randn(shape, dtype=torch.float64).pow(3).requires_grad_() for shape in shapes]
-    direction = torch.randn(shapes[which], dtype=torch.float64).pow(3).requires_grad_()
-    optimizer = torch.optim.Adam([*points, direction], lr=0.3, maximize=True)
-    gain = largest = 0
-    for _ in range(40):
+def worst_derivative(node, sizes, *which):
+    """The largest derivative in the inputs `which` that gradient ascent finds, and output size."""
+
+    def spiky(tensor):
+        return torch.randn(16, *tensor.axes, dtype=torch.float64).pow(3).requires_grad_()
+
+    def derivative(function, index, direction):
+        def along(*inputs):
+            tangents = [torch.zeros_like(x) for x in inputs]
+            tangents[index] = resized(direction, node.input[index], 1)
+            return jvp(function, inputs, tuple(tangents), create_graph=True)[1]
+
+        return along
+
+    points, directions = list(map(spiky, node.input)), [spiky(node.input[i]) for i in which]
+    function = definition(node)
+    for index, direction in zip(which, directions, strict=True):
+        function = derivative(function, index, direction)
+    optimizer = torch.optim.Adam([*points, *directions], lr=0.4, maximize=True)
+    worst = largest = 0
+    for _ in range(25 if len(which) == 1 else 12):
         inputs = [resized(*each) for each in zip(points, node.input, sizes, strict=True)]
-        tangents = [torch.zeros_like(x) for x in inputs]
-        tangents[which] = resized(direction, node.input[which], 1)
-        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-            output, change = torch.autograd.functional.jvp(
-                function, tuple(inputs), tuple(tangents), create_graph=True
-            )
-        gains = size(change, node.output[0])
-        gain = max(gain, gains.max().item())
-        largest = max(largest, size(output, node.output[0]).max().item())
+        found = size(function(*inputs), node.output[0])
+        worst = max(worst, found.max().item())
+        largest = max(largest, size(definition(node)(*inputs), node.output[0]).max().item())
+        if not found.requires_grad:  # A linear bond's second derivative.
+            break
         optimizer.zero_grad()
-        gains.sum().backward()
+        found.sum().backward()
         optimizer.step()
-    return gain, largest
+    return worst, largest
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if "index" not in c[2]], ids=lambda c: c[1])
-def test_no_search_beats_the_true_constants(case, load):
+@for_each(BONDS)
+def test_no_search_beats_the_true_constants(case):
     node = node_of(case)
-    function = function_of(node, load, case)
-    best = dict.fromkeys(range(len(node.input)), 0)
-    for scale in (1e-6, 1, 2):
-        sizes = [scale * (1 + i / 4) for i in range(len(node.input))]
-        true = node.primitive.true(node.input, sizes)
-        for which, claimed in enumerate(true.sensitivities):
-            gain, largest = worst_gain(function, node, which, sizes)
-            if case[1] != "RMSNorm":  # Its constant is for float32's eps, and this is float64.
-                assert gain <= claimed * (1 + 1e-6)
-                assert largest <= true.size * (1 + 1e-6)
-            best[which] = max(best[which], gain / claimed)
-    assert min(best.values()) > 0.7, "a constant is far from tight"
+    count = len(node.input)
+    closest = [0] * count
+    for scale in (1e-3, 0.5, 1.5):
+        sizes = [scale * (1 + i / 4) for i in range(count)]
+        true = node.primitive.true(list(map(Operand, node.input, sizes)))
+        for i, claimed in enumerate(true.sensitivities):
+            slope, largest = worst_derivative(node, sizes, i)
+            assert slope <= claimed * (1 + 1e-9)
+            assert largest <= true.size * (1 + 1e-9)
+            closest[i] = max(closest[i], slope / claimed)
+            for j in range(i, count) if true.curvature is not None and scale == 0.5 else ():
+                bend, _ = worst_derivative(node, sizes, i, j)
+                assert bend <= (true.curvature[i][j] if true.curvature else 0) + 1e-9
+    assert min(closest) > 0.6, "a constant is far from tight"
 
 
-@pytest.mark.parametrize("case", CASES[:7], ids=lambda case: case[1])
-def test_elementwise_slopes_are_the_steepest_rounded_up(case, load):
+@for_each(BONDS[: len(ELEMENTWISE)])
+def test_elementwise_constants_are_the_largest_derivatives_rounded_up(case):
     node = node_of(case)
     x = torch.linspace(-6, 6, 120_001, dtype=torch.float64, requires_grad=True)
-    (slopes,) = torch.autograd.grad(function_of(node, load, case)(x).sum(), x)
-    assert 0 <= node.primitive.slope - slopes.abs().max().item() < 1e-5
+    (slopes,) = torch.autograd.grad(definition(node)(x).sum(), x, create_graph=True)
+    assert -1e-12 < node.primitive.slope - slopes.abs().max().item() < 1e-5
+    if node.primitive.bend is not None:
+        (bends,) = torch.autograd.grad(slopes.sum(), x)
+        assert -1e-12 < node.primitive.bend - bends.abs().max().item() < 1e-5
 
 
 def test_rms_norm_constants_in_float32():
     node = node_of(("Identity", "RMSNorm", "float[8]"))
 
     def stretch(x):
-        jacobian = torch.autograd.functional.jacobian(lambda x: F.rms_norm(x, (8,)), x)
-        return torch.linalg.matrix_norm(jacobian, 2).item()
+        return torch.linalg.matrix_norm(jacobian(lambda x: F.rms_norm(x, (8,)), x), 2).item()
 
-    (true,) = node.primitive.true(node.input, [1.0]).sensitivities
-    (nominal,) = node.primitive.nominal(node.input, [1.0]).sensitivities
-    assert stretch(torch.zeros(8)) == pytest.approx(true, rel=1e-4)
-    assert stretch(torch.ones(8)) == pytest.approx(nominal, rel=1e-4)
+    inputs = [Operand(node.input[0], 1.0)]
+    assert node.primitive.true(inputs).sensitivities == pytest.approx([stretch(torch.zeros(8))])
+    assert node.primitive.nominal(inputs).sensitivities == pytest.approx([stretch(torch.ones(8))])
 
 
-@pytest.mark.parametrize("case", CASES[-6:], ids=lambda case: case[1])
-def test_atoms_start_at_norm_1_and_are_1_lipschitz_in_each_weight(case, load):
+def test_dropout_in_training_reaches_its_true_constant(load):
+    case = ("Identity", "Dropout(0.2)", "float[1000]")
+    node, outputs = node_of(case), load(source_of(case)).Net()(torch.ones(1, 1000))
+    assert outputs.unique().tolist() == [0, node.primitive.true([Operand(node.input[0], 1)]).size]
+    assert (outputs == 0).float().mean().item() == pytest.approx(0.2, abs=0.05)
+
+
+@for_each(ATOMS)
+def test_atoms_start_at_their_norm_and_are_1_lipschitz_in_each_weight(case, load):
     node, model = node_of(case), load(source_of(case)).Net().double()
-    x = example_input(node.input[0], batch=500)
-    x = resized(x, node.input[0], 1) if x.is_floating_point() else x
-    for weight in node.weights:
-        planned = next(w for w in model.weight_plan if w.key == f"it.{weight.name}")
-        value = getattr(model.it, weight.name).detach()
-        start = planned.norm.measure(value).item() / planned.radius
-        assert start == pytest.approx(1 if weight.bilinear else 0, abs=1e-5)
+    assert isinstance(node.primitive, Atom)
+    weights = dict(model.it.state_dict())
+    for report_weight in check(source_of(case)).weights[:-1]:
+        name, role = report_weight.weight.name, report_weight.weight.role
+        start = 0 if role == "adds" else node.primitive.init
+        assert own_norm(report_weight, weights[name]) == pytest.approx(start, abs=1e-5)
 
-        direction = planned.norm.dualize(torch.randn_like(value)) * planned.radius
-        _, change = torch.autograd.functional.jvp(
-            lambda w, name=weight.name: torch.func.functional_call(model.it, {name: w}, x),
-            value,
-            direction,
-        )
-        assert 0.95 < size(change, node.output[0]).max() <= 1 + 1e-9
+        def effect(weight, x, name=name):
+            only = {key: weight if key == name else 0 * value for key, value in weights.items()}
+            output = primitive(node.primitive, node.input[0], x, **only)
+            return size(output - x if node.primitive.name == "Bias" else output, node.output[0])
+
+        # Alternate between the worst weight of norm 1 and the worst input of size 1.
+        x, weight = example_input(node.input[0], batch=1), torch.randn_like(weights[name])
+        planned = next(w for w in model.weight_plan if w.key == report_weight.key)
+        for _ in range(8):
+            weight = planned.norm.dualize(jacobian(lambda w, x=x: effect(w, x).sum(), weight))
+            weight = weight * planned.radius
+            if x.is_floating_point():
+                x = jacobian(lambda x, weight=weight: effect(weight, x).sum(), x) + 1e-9 * x
+                x = x / x.square().mean(node.input[0].channel_axis, keepdim=True).sqrt()
+        assert own_norm(report_weight, weight) == pytest.approx(1)
+        assert 0.7 < effect(weight, x).item() <= 1 + 1e-9

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from oracles import example_input, interpret, modular_norm
+from oracles import example_inputs, interpret_model, modular_norm
 from random_specs import Writer, accepted, random_spec
 from support import set_gradients, step_taken
 
@@ -21,22 +21,23 @@ def bracketed(stages, random):
 def test_regrouping_a_series_changes_nothing(seed, load):
     writer, flat = Writer(seed), None
     while not flat:
+        writer.declarations = []
         stages = writer.stages(5, 1)
-        flat = accepted(source := writer.source("float[?time, 6]", " >> ".join(stages)))
-    other_source = writer.source("float[?time, 6]", bracketed(stages, writer.random))
+        flat = accepted(source := writer.source("float[?time, 6]", "", " >> ".join(stages)))
+    other_source = writer.source("float[?time, 6]", "", bracketed(stages, writer.random))
     other = accepted(other_source)
 
     assert other.model.body.mass == pytest.approx(flat.model.body.mass)
     assert other.sensitivity == pytest.approx(flat.sensitivity)
-    assert other.assumptions == flat.assumptions
+    assert list(map(str, other.assumptions)) == list(map(str, flat.assumptions))
     assert {w.key: w.scale for w in other.weights} == pytest.approx(
         {w.key: w.scale for w in flat.weights}
     )
     if seed < 10:
-        model, other_model = load(source).Net(), load(other_source).Net()
+        model, other_model = load(source).Net().double(), load(other_source).Net().double()
         other_model.load_state_dict(model.state_dict())
-        x = torch.randn(2, 5, 6)
-        torch.testing.assert_close(other_model(x), model(x))
+        inputs = example_inputs(flat.model)
+        torch.testing.assert_close(other_model.eval()(*inputs), model.eval()(*inputs))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -53,9 +54,9 @@ def test_forward_pass_equals_the_interpreted_ir(seed, load):
     assert {key for key, p in model.named_parameters() if p.requires_grad} == {
         w.key for w in report.weights if w.scale
     }
-    x = example_input(report.model.input)
-    (expected,) = interpret(report.model.body, (x,), weights)
-    torch.testing.assert_close(model(x), expected)
+    inputs = example_inputs(report.model)
+    (expected,) = interpret_model(report.model, inputs, weights)
+    torch.testing.assert_close(model.eval()(*inputs), expected)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

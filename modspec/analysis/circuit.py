@@ -1,67 +1,103 @@
-"""The unrolled model as a graph of values, for sums over paths."""
+"""The unrolled model as a list of steps between signals, for sums over paths."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from modspec import ir
 from modspec.diagnostics import Note
+from modspec.primitives.base import Operand
+from modspec.shapes import TensorType
+
+Path = tuple[str | int, ...]
+"""Labels and repeat indices."""
 
 
 @dataclass(eq=False, slots=True)
 class Signal:
-    """One tensor of the forward pass."""
+    """One tensor of the forward pass, with its nominal size."""
 
+    type: TensorType
     size: float
+    slices: int = 1
     growth: Note | None = None
-    """What took its nominal size above 1."""
+    """What took its size above 1."""
+
+    @property
+    def operand(self) -> Operand:
+        return Operand(self.type, self.size, self.slices)
 
 
 Signals = tuple[Signal, ...]
 
 
-class _Wire(NamedTuple):
+class Step(NamedTuple):
+    """Computes one signal. Without a node, it copies its input."""
+
+    node: ir.Apply | ir.Sum | ir.Scaled | None
+    inputs: Signals
+    output: Signal
+    sensitivities: Sequence[float]
+    """Nominal, for each input but a mask."""
+    path: Path = ()
+    """For an atom, where its weights are."""
+
+
+class Shortcut(NamedTuple):
+    """A declared sensitivity: a change in `source` moves `targets` by so much, between them."""
+
     source: Signal
     targets: Signals
     sensitivity: float
 
 
+class Region(NamedTuple):
+    """A stretch of the circuit that computes `outputs`, given `inputs` and any earlier values."""
+
+    inputs: Signals
+    outputs: Signals
+    start: int
+    stop: int
+
+
 class Circuit:
     def __init__(self) -> None:
-        self._wires: list[_Wire] = []
+        self._entries: list[Step | Shortcut] = []
 
     @property
     def position(self) -> int:
-        """A mark from which later wires can be told from earlier ones."""
-        return len(self._wires)
+        return len(self._entries)
 
-    def connect(self, source: Signal, targets: Signals, sensitivity: float) -> None:
-        """A change in `source` moves `targets` by `sensitivity` times as much, between them."""
-        self._wires.append(_Wire(source, targets, sensitivity))
+    def add(self, entry: Step | Shortcut) -> None:
+        self._entries.append(entry)
 
-    def copies(self, signals: Signals) -> Signals:
+    def steps(self, region: Region) -> list[Step]:
+        return [e for e in self._entries[region.start : region.stop] if isinstance(e, Step)]
+
+    def copies(self, signals: Signals, sensitivity: float = 1.0) -> Signals:
         """Fresh signals that follow these, so that a part's paths can be summed alone."""
-        fresh = detached(signals)
+        fresh = tuple(Signal(s.type, s.size, s.slices, s.growth) for s in signals)
         for signal, copy in zip(signals, fresh, strict=True):
-            self.connect(signal, (copy,), 1.0)
+            self.add(Step(None, (signal,), copy, (sensitivity,)))
         return fresh
 
-    def reach(self, outputs: Sequence[Signal], since: int = 0) -> Mapping[Signal, float]:
-        """For each signal, the sum over its paths to `outputs` of the sensitivities' product."""
+    def reach(self, region: Region) -> Mapping[Signal, float]:
+        """For each signal, the sum over its paths to the outputs of the sensitivities' product."""
         reach = defaultdict[Signal, float](float)
-        for output in outputs:
+        for output in region.outputs:
             reach[output] += 1.0
-        for source, targets, sensitivity in reversed(self._wires[since:]):
-            # The worst case puts all of a change where it counts most. Skipping zeros keeps
-            # 0 × infinity out.
-            if sensitivity and (onward := max(map(reach.__getitem__, targets))):
-                reach[source] += sensitivity * onward
+        # Zeros are skipped to keep 0 × infinity out.
+        for entry in reversed(self._entries[region.start : region.stop]):
+            if isinstance(entry, Shortcut):
+                # The worst case puts all of a change where it counts most.
+                onward = max(reach[target] for target in entry.targets)
+                reach[entry.source] += entry.sensitivity and onward and entry.sensitivity * onward
+            elif onward := reach[entry.output]:
+                for source, sensitivity in zip(entry.inputs, entry.sensitivities, strict=False):
+                    reach[source] += sensitivity and sensitivity * onward
         return reach
 
-    def sensitivity(self, inputs: Signals, outputs: Signals, since: int) -> float:
-        reach = self.reach(outputs, since)
-        return max(reach[signal] for signal in inputs)
-
-
-def detached(signals: Signals) -> Signals:
-    return tuple(Signal(signal.size, signal.growth) for signal in signals)
+    def sensitivity(self, region: Region) -> float:
+        reach = self.reach(region)
+        return max(reach[signal] for signal in region.inputs)

@@ -28,8 +28,8 @@ class Family:
 def families(weights: Sequence[WeightReport]) -> list[Family]:
     alike = defaultdict(list)
     for each in weights:
-        alike[pattern(each.path, "{}"), each.weight].append(each)
-    return [family for (key, _), members in alike.items() for family in _blocks(key, members)]
+        alike[pattern(each.path, "{}"), each.weight, each.bound].append(each)
+    return [family for (key, *_), members in alike.items() for family in _blocks(key, members)]
 
 
 def _blocks(key: str, members: list[WeightReport]) -> list[Family]:

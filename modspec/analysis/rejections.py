@@ -1,8 +1,8 @@
 """The ways in which a model fails to be well-normed, each with its message."""
 
 from modspec import ir
-from modspec.analysis.circuit import Signal
-from modspec.analysis.report import Path, pattern
+from modspec.analysis.circuit import Path, Signal
+from modspec.analysis.report import pattern
 from modspec.diagnostics import Diagnostic, Span
 
 _ROUNDING = 1e-9
@@ -26,6 +26,11 @@ def input_too_large(atom: ir.Apply, path: Path, input: Signal) -> Diagnostic:
     )
 
 
+def not_lipschitz(bond: ir.Apply) -> Diagnostic:
+    message = f"`{bond.primitive.name}` has no Lipschitz constant, so no step can be planned for it"
+    return Diagnostic("not-lipschitz", message, bond.span, "use `Sigmoid`, which is a smooth step")
+
+
 def compounding(repeat: ir.Repeat, sensitivity: float) -> Diagnostic | None:
     most = _MOST_COMPOUNDING * (1 + _ROUNDING)
     if 1 / most <= sensitivity <= most:
@@ -35,6 +40,7 @@ def compounding(repeat: ir.Repeat, sensitivity: float) -> Diagnostic | None:
     fix = f"make the body a `Residual(1/{max(copies, 2)}, …)` with a branch of sensitivity 1"
     if 0 < each < float("inf"):
         fix = f"each copy has sensitivity {each:.6g}: divide the body by that, or {fix}"
+    fix += "; to keep the model as it is, declare `sensitivity = 1` on the body"
     return Diagnostic(
         "compounding",
         f"this repeat compounds to a sensitivity of {sensitivity:.4g}, outside 0.1 to 10, so "
@@ -51,7 +57,7 @@ def unusable_scale(path: Path, share: float, reach: float, span: Span) -> Diagno
             "no-effect",
             f"`{name}` learns, but every path from it to the output has sensitivity 0",
             span,
-            "remove the zero factor after it, or freeze it with `mass = 0`",
+            "use its output, with no zero factor after it, or freeze it with `mass = 0`",
         )
     if _SCALE_RANGE[0] <= share / reach <= _SCALE_RANGE[1]:
         return None
@@ -64,9 +70,7 @@ def unusable_scale(path: Path, share: float, reach: float, span: Span) -> Diagno
 
 
 def nothing_learns(model: ir.Model) -> Diagnostic:
-    fix = (
-        "give a weight a mass above 0" if model.body.weight_count else "add an atom, like `Linear`"
-    )
+    fix = "give a weight a mass above 0" if model.weight_count else "add an atom, like `Linear`"
     return Diagnostic("nothing-learns", f"nothing in `{model.name}` learns", model.span, fix)
 
 

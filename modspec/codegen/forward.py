@@ -1,13 +1,13 @@
 """Writes the straight-line body of one `forward` method."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from modspec import ir
-from modspec.codegen.expressions import Code, batched, plus, times
+from modspec.analysis.decoding import Stream
+from modspec.codegen.expressions import Binding, Code, batched, plus, times
 from modspec.codegen.holders import holder_in
-from modspec.primitives.base import Bond
+from modspec.primitives.base import Atom, Bond
 from modspec.python_names import unused
 from modspec.shapes import Shape
 
@@ -36,13 +36,18 @@ class Holder(NamedTuple):
 class ForwardWriter:
     """Values stay as expressions until they are needed twice or have grown too long."""
 
-    def __init__(self, body: ir.Node, argument_stems: Sequence[str]) -> None:
+    def __init__(self, stream: Stream | None) -> None:
+        """With a `stream`, the method has a `cache` argument."""
         self.lines: list[str] = []
+        self.values: dict[str, Values] = {}
+        """The code for each input, `let` value and shared part that is in reach."""
+        self._stream = stream
         self._names: set[str] = set()
         self._indent = ""
-        self.arguments = [self._fresh(stem) for stem in argument_stems]
-        keep = Variable("x", "x" if self.arguments == ["x"] else None)
-        values = self._write(body, tuple(map(Code, self.arguments)), keep, None)
+
+    def write(self, body: ir.Node, inputs: Values, *, may_overwrite: bool) -> None:
+        keep = Variable("x", "x" if may_overwrite and inputs == (Code("x"),) else None)
+        values = self._write(body, inputs, keep, None)
         computed = any(not value.text.isidentifier() for value in values)
         self._line(f"return {', '.join(v.text for v in values)}", body.output if computed else ())
 
@@ -51,9 +56,22 @@ class ForwardWriter:
             return self._call_object(node, x, keep, holder.code)
         match node:
             case ir.Apply(primitive=Bond() as bond):
-                x = self._short(x, keep, node.input)
-                call = bond.emit(node.input, [value.text for value in x])
-                return (Code(call, uses_weights=any(value.uses_weights for value in x)),)
+                return (self._bond(node, bond, self._short(x, keep, node.input)),)
+            case ir.Read():
+                return self.values[node.name]
+            case ir.Let(parts=(value, body)):
+                x = self._named(x, keep, node.input)
+                own = Variable(stem_of(node.name))
+                computed = zip(self._write(value, x, own, holder), value.output, strict=True)
+                self.values[node.name] = tuple(
+                    self._assign(code, own if len(value.output) == 1 else Variable(own.stem), (t,))
+                    for code, t in computed
+                )
+                return self._write(body, x, keep, holder)
+            case ir.Shared():
+                code = self.values[node.name][0].text
+                passed = _element(node.body, code) if code.isidentifier() else None
+                return self._write(node.body, x, keep, passed or Holder(holder_in(node.body), code))
             case ir.Series():
                 for stage in node.parts:
                     x = self._write(stage, x, keep, holder)
@@ -78,14 +96,28 @@ class ForwardWriter:
                 return self._write(node.body, x, keep, holder)
         raise AssertionError(node)
 
+    def _bond(self, node: ir.Apply, bond: Bond, x: Values) -> Code:
+        arguments = [value.at_least(Binding.CALL) if bond.is_product else value.text for value in x]
+        emit = bond.emit_cached if self._stream and self._stream.is_cached(node) else bond.emit
+        binding = Binding.PRODUCT if bond.is_product else Binding.CALL
+        return Code(emit(node.input, arguments), binding, any(value.uses_weights for value in x))
+
     def _call_object(self, node: ir.Node, x: Values, keep: Variable, callee: str) -> Values:
         if any(value.uses_weights for value in x):
             x = self._named(x, keep, node.input)
-        arguments = ", ".join(value.text for value in self._short(x, keep, node.input))
+        needed = (value for need in node.needs for value in self.values[need.name])
+        arguments = ", ".join(value.text for value in (*self._short(x, keep, node.input), *needed))
+        if self._stream and self._stream.needs_cache(node):
+            arguments += ", cache"
+        elif self._stream and not self._stream.runs_through(node):
+            callee = f"once({callee}, cache)" if _is_plain_call(node) else callee
+        call = f"{callee}({arguments})"
+        if isinstance(node, ir.Apply) and isinstance(node.primitive, Atom):
+            call = node.primitive.emit_call(node.input[0], callee, arguments)
         if len(node.output) == 1:
-            return (Code(f"{callee}({arguments})", uses_weights=True),)
-        names = [self._fresh("y") for _ in node.output]
-        self._line(f"{', '.join(names)} = {callee}({arguments})", node.output)
+            return (Code(call, uses_weights=True),)
+        names = [self.fresh("y") for _ in node.output]
+        self._line(f"{', '.join(names)} = {call}", node.output)
         return tuple(map(Code, names))
 
     def _branch(self, branch: ir.Node, x: Values, holder: Holder | None) -> Values:
@@ -98,7 +130,7 @@ class ForwardWriter:
         for term in node.parts:
             sign, keep = "+", Variable(_stem(term))
             if total and isinstance(term, ir.Scaled) and term.factor < 0:
-                sign, term = "-", term.model_copy(update={"factor": -term.factor})
+                sign, term = "-", term.with_parts(term.parts, factor=-term.factor)
             values = self._write(term, x, keep, holder)
             if total and total[0].width + values[0].width > _LONGEST_SUM:
                 total = self._named(total, running, node.output)
@@ -124,10 +156,10 @@ class ForwardWriter:
         if len(x) == 1:
             carried: Values = (self._assign(x[0], keep, body.input),)
         else:
-            carried, keep = tuple(Code(self._fresh("y")) for _ in x), Variable("y")
+            carried, keep = tuple(Code(self.fresh("y")) for _ in x), Variable("y")
             self._assign_all(carried, x, body.input)
         if owner:
-            element = self._fresh(_singular(owner))
+            element = self.fresh(_singular(owner))
             self._line(f"for {element} in {owner}{'' if whole else f'[{indices.start}:]'}:")
         else:
             element = "_"
@@ -154,7 +186,7 @@ class ForwardWriter:
         )
 
     def _assign(self, value: Code, variable: Variable, shape: Shape) -> Code:
-        variable.name = variable.name or self._fresh(variable.stem)
+        variable.name = variable.name or self.fresh(variable.stem)
         if value.text != variable.name:
             self._line(f"{variable.name} = {value.text}", shape)
         return Code(variable.name)
@@ -164,7 +196,7 @@ class ForwardWriter:
         if left != right:
             self._line(f"{left} = {right}", shape)
 
-    def _fresh(self, stem: str) -> str:
+    def fresh(self, stem: str) -> str:
         self._names.add(name := unused(stem, self._names))
         return name
 
@@ -172,6 +204,15 @@ class ForwardWriter:
         line = self._indent + text
         commented = f"{line}  # {batched(shape)}"
         self.lines.append(commented if shape and len(commented) <= _LONGEST_LINE else line)
+
+
+def stem_of(value_name: str) -> str:
+    return value_name.partition("#")[0]
+
+
+def _is_plain_call(node: ir.Node) -> bool:
+    """A tied head reads its table's weight, and does not call it."""
+    return not (isinstance(node, ir.Apply) and node.primitive.name == "Unembed")
 
 
 def _element(body: ir.Node, code: str) -> Holder | None:

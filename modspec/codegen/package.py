@@ -2,38 +2,42 @@
 
 import ast
 import functools
+from collections.abc import Iterator
 from fractions import Fraction
 from importlib import resources
 
 import jinja2
 
+from modspec import ir
 from modspec.analysis.families import families
 from modspec.analysis.report import Report
 from modspec.codegen.classes import module_classes
 from modspec.codegen.expressions import number
+from modspec.primitives.base import Bond
 from modspec.python_names import IMPORTS
 
 
 def generate(report: Report) -> dict[str, str]:
     """The text of each file, by its path in the package.
 
-    Of the user's text only names and numbers get in: no comment, and not the file's name.
+    Of the user's text only names, numbers and import paths get in: no comment and no file name.
     """
     model = report.model
-    *inner, top = module_classes(model)
+    *inner, top = module_classes(report)
     classes = _template("classes.py").render(inner=inner, top=top)
     used = {node.id for node in ast.walk(ast.parse(classes)) if isinstance(node, ast.Name)}
     weights = families(report.weights)
     context = {
         "name": model.name,
         "params": [(name, _literal(value)) for name, value in model.params],
-        "assumptions": report.assumptions,
+        "assumptions": [assumption.text for assumption in report.assumptions],
         "classes": classes,
         "used": used,
         "imports": {
             module: ", ".join(name for name in names if name in used)
             for module, names in IMPORTS.items()
         },
+        "own_imports": sorted({line for bond in _bonds(model) for line in bond.imports()}),
         "families": weights,
         "norms": sorted({each.members[0].weight.norm.partition("(")[0] for each in weights}),
     }
@@ -44,6 +48,12 @@ def generate(report: Report) -> dict[str, str]:
         if source.name.endswith(".py"):
             files[f"_runtime/{source.name}"] = source.read_text(encoding="utf-8")
     return files
+
+
+def _bonds(model: ir.Model) -> Iterator[Bond]:
+    for node in model.body.walk():
+        if isinstance(node, ir.Apply) and isinstance(node.primitive, Bond):
+            yield node.primitive
 
 
 def _literal(value: bool | Fraction) -> str:

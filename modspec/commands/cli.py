@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if getattr(options, "json", False):
             print(json.dumps(views.rejection_json(rejection.diagnostics), indent=1))
         else:
-            print(f"{rejection}\n\n{rejection.name}: rejected", file=sys.stderr)
+            print(f"{rejection}\n\n{options.spec}: rejected", file=sys.stderr)
         return 1
     except (UsageError, OSError) as mistake:
         print(f"modspec: error: {mistake}", file=sys.stderr)

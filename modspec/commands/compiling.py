@@ -10,8 +10,8 @@ from modspec.analysis.report import Report
 from modspec.commands import views
 from modspec.commands.options import Commands, add_command
 from modspec.diagnostics import UsageError
-from modspec.driver import check_source, package_files
-from modspec.files import read_spec, write_package
+from modspec.driver import package_files
+from modspec.files import SpecFile, write_package
 
 
 def add_commands(commands: Commands) -> None:
@@ -26,11 +26,10 @@ def add_commands(commands: Commands) -> None:
 
 
 def _checked(options: Namespace) -> Report:
-    source = read_spec(options.spec)
-    report = check_source(source, dict(options.overrides), str(options.spec))
+    report = SpecFile(options.spec).check(dict(options.overrides))
     if not getattr(options, "json", False):
         for warning in report.warnings:
-            print(warning.render(str(options.spec), source), end="\n\n", file=sys.stderr)
+            print(warning.render(report.sources), end="\n\n", file=sys.stderr)
     return report
 
 

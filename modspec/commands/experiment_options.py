@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from modspec.commands.options import assignment
 from modspec.diagnostics import UsageError
-from modspec.files import read_spec
 
 if TYPE_CHECKING:
     from modspec.experiments.data import Data
@@ -68,7 +67,7 @@ def chosen_sizes(options: argparse.Namespace, data: "Data") -> list["Size"]:
         raise UsageError(f"`{repeated[0]}` is given twice; name it in one -D or one --vary")
     sizes = compile_sizes(options.spec, fixed, dict(options.vary), data)
     for warning in dict.fromkeys(each for size in sizes for each in size.report.warnings):
-        print(warning.render(str(options.spec), read_spec(options.spec)) + "\n", file=sys.stderr)
+        print(warning.render(sizes[0].report.sources) + "\n", file=sys.stderr)
     return sizes
 
 

@@ -16,7 +16,7 @@ from modspec.commands.experiment_options import (
 )
 from modspec.commands.options import Commands, add_command
 from modspec.diagnostics import UsageError
-from modspec.files import digest, read_spec
+from modspec.files import digest
 
 if TYPE_CHECKING:
     from modspec.experiments.sweep import Sweep
@@ -80,7 +80,7 @@ def _sweep(options: Namespace) -> int:
     sizes = chosen_sizes(options, data)
     protocol = Protocol(steps=options.steps, batch_size=options.batch_size, settings=settings)
     setup = {
-        "spec": digest(read_spec(options.spec).encode()),
+        "spec": digest("".join(sizes[0].report.sources.texts.values()).encode()),
         "data": data.fingerprint,
         "context": options.context if options.text else None,
         "held_out_examples": len(data.held_out.inputs),

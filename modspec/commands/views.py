@@ -17,7 +17,7 @@ def rejection_json(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
 def check_json(report: Report) -> dict[str, Any]:
     return {
         "verdict": report.verdict,
-        "assumptions": list(report.assumptions),
+        "assumptions": list(map(str, report.assumptions)),
         "diagnostics": _diagnostics(report.warnings),
     }
 
@@ -41,6 +41,7 @@ def _diagnostics(diagnostics: Sequence[Diagnostic]) -> list[dict[str, Any]]:
             "message": each.message,
             "line": each.span.line,
             "column": each.span.column,
+            "file": each.span.file or None,
             "help": each.help,
             "notes": [
                 {"message": text, "line": span.line, "column": span.column}
@@ -60,18 +61,19 @@ def verdict(report: Report) -> str:
 
 def explanation(report: Report) -> str:
     model = report.model
+    inputs = tuple(tensor for _, tensor in model.inputs)
     summary = (
-        f"{model.name}: {model.input} -> {describe(model.body.output)}\n"
-        f"{model.body.weight_count:,} weights, mass {model.body.mass:g}, "
+        f"{model.name}: {describe(inputs)} -> {describe(model.body.output)}\n"
+        f"{model.weight_count:,} weights, mass {model.body.mass:g}, "
         f"nominal sensitivity {report.sensitivity:.4g}"
     )
     parts = [
         (
             pattern(part.path, "0"),
-            describe(part.output),
-            f"{part.weight_count:,}",
+            describe(part.node.output),
+            f"{part.node.body.weight_count:,}",
             f"{part.share:.2%}",
-            f"{part.sensitivity:.4g}",
+            f"{report.circuit.sensitivity(part.region):.4g}",
             f"{part.size:.4g}",
         )
         for part in report.parts

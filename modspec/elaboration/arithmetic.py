@@ -15,6 +15,14 @@ _OPERATIONS = {
     "//": operator.floordiv,
     "%": operator.mod,
 }
+COMPARISONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 _EXACT_BITS = 256
 _SMALLEST = 1e-37
 

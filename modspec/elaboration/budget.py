@@ -9,14 +9,14 @@ from modspec.diagnostics import Span, error
 
 class Budget:
     def __init__(self) -> None:
-        self._steps = 0
+        self.steps = 0
         self._depth = 0
 
     @contextlib.contextmanager
     def step(self, span: Span) -> Iterator[None]:
         """Count one step, nested inside those that are under way."""
-        self._steps += 1
-        if self._steps > limits.ELABORATION_STEPS:
+        self.steps += 1
+        if self.steps > limits.ELABORATION_STEPS:
             raise error(
                 "too-large",
                 f"expanding the modules takes more than {limits.ELABORATION_STEPS:,} steps",
@@ -28,7 +28,7 @@ class Budget:
                 "too-large",
                 f"parts are nested more than {limits.NESTING} deep",
                 span,
-                "write a flat series, or use `Repeat`",
+                "write a flat series or a `Repeat`, and give any recursion an `if` that ends it",
             )
         self._depth += 1
         try:

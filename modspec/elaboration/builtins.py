@@ -1,4 +1,4 @@
-"""The names that the compiler itself provides: the primitives, `Identity` and `Repeat`."""
+"""The names that the compiler itself provides: the primitives, and a few combinators."""
 
 from collections.abc import Mapping
 from fractions import Fraction
@@ -6,22 +6,41 @@ from fractions import Fraction
 from pydantic import ValidationError
 
 from modspec import ir, limits
-from modspec.diagnostics import Span
+from modspec.diagnostics import Span, error
 from modspec.elaboration import parts
-from modspec.elaboration.parts import Part
-from modspec.elaboration.values import Definition, Given, as_count, as_part, wrong_value
+from modspec.elaboration.parts import Builder, Part
+from modspec.elaboration.sharing import UNEMBED_USAGE, tied_head
+from modspec.elaboration.values import Definition, Given, Value, as_count, as_part, wrong_value
 from modspec.primitives import PRIMITIVES
 from modspec.primitives.base import Primitive
+from modspec.shapes import Shape, describe
+
+_MODIFIER_FIXES = {
+    "mass": "`mass = 0` freezes a part",
+    "sensitivity": "a sensitivity has no sign",
+    "bound": "`bound = 1` keeps the weights where the theory holds",
+}
 
 
 def with_modifier(name: str, given: Given, body: Part, span: Span) -> Part:
-    """Apply `mass = …` or `sensitivity = …` to a call."""
-    if not isinstance(given.value, Fraction) or given.value < 0:
-        fix = "`mass = 0` freezes a part" if name == "mass" else "a sensitivity has no sign"
-        raise wrong_value(f"`{name}`", "a number that is 0 or more", given, fix)
+    """Apply `mass`, `sensitivity` or `bound` to a call."""
+    number = given.value
+    if not isinstance(number, Fraction) or number < 0 or (name == "bound" and not number):
+        expected = "a number above 0" if name == "bound" else "a number that is 0 or more"
+        raise wrong_value(f"`{name}`", expected, given, _MODIFIER_FIXES[name])
     if name == "mass":
-        return parts.with_mass(float(given.value), body, span)
-    return parts.wrapped(ir.WithSensitivity, body, span, sensitivity=float(given.value))
+        return parts.with_mass(float(number), body, span)
+    if name == "bound":
+        return parts.wrapped(ir.WithBound, body, span, bound=float(number))
+    return parts.wrapped(ir.WithSensitivity, body, span, sensitivity=float(number))
+
+
+def _plain(value: Value) -> object:
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    if isinstance(value, Fraction):
+        return int(value) if value.denominator == 1 else float(value)
+    return value
 
 
 def _primitive(kind: type[Primitive]) -> Definition:
@@ -29,21 +48,38 @@ def _primitive(kind: type[Primitive]) -> Definition:
     usage = f"`{kind.signature()}`: {kind.summary()}"
 
     def instantiate(arguments: Mapping[str, Given], span: Span) -> Part:
-        values = {
-            name: (int if value.denominator == 1 else float)(value)
-            if isinstance(value, Fraction)
-            else value
-            for name, (value, _) in arguments.items()
-        }
+        values = {name: _plain(value) for name, (value, _) in arguments.items() if name in fields}
         try:
-            return parts.primitive(kind.model_validate(values), span)
+            part = parts.primitive(kind.model_validate(values), span)
         except ValidationError as invalid:
             name = str(invalid.errors()[0]["loc"][0])
             what, expected = f"`{name}` of `{kind.__name__}`", str(fields[name].description)
             raise wrong_value(what, expected, arguments[name], usage) from None
+        if "mask" not in arguments:
+            return part
+        both = parts.parallel([parts.series((), span), _mask(arguments["mask"])], span)
+        return parts.series([both, part], span)
 
+    parameters = (*fields, *["mask"] * kind.takes_mask)
     required = tuple(name for name, field in fields.items() if field.is_required())
-    return Definition(kind.__name__, tuple(fields), required, usage, instantiate)
+    return Definition(kind.__name__, parameters, required, usage, instantiate)
+
+
+def _mask(given: Given) -> Part:
+    fix = "declare `input keep: mask[?time]`, and write `mask = keep`"
+    mask = as_part(given, "`mask`", fix)
+
+    def make(input: Shape, feed: Builder) -> ir.Node:
+        node = feed(mask, input)
+        if [tensor.kind for tensor in node.output] != ["mask"]:
+            raise error("shape", f"{describe(node.output)} is not a mask", given.span, fix)
+        return node
+
+    return Part(given.span, make)
+
+
+def _unembed(arguments: Mapping[str, Given], span: Span) -> Part:
+    return tied_head(as_part(arguments["table"], "`table` of `Unembed`", UNEMBED_USAGE), span)
 
 
 _REPEAT_USAGE = "`Repeat(n, body)` puts `n` copies of `body` in series"
@@ -61,5 +97,6 @@ BUILTINS: Mapping[str, Definition] = {
         "Identity", (), (), "`Identity` passes its input on", lambda _, span: parts.series((), span)
     ),
     "Repeat": Definition("Repeat", ("n", "body"), ("n", "body"), _REPEAT_USAGE, _repeat),
+    "Unembed": Definition("Unembed", ("table",), ("table",), UNEMBED_USAGE, _unembed),
     **{name: _primitive(kind) for name, kind in PRIMITIVES.items()},
 }

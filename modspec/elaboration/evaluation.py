@@ -1,17 +1,27 @@
 """Evaluates expressions to numbers, booleans and parts, expanding each module call."""
 
+import functools
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from modspec import ir
-from modspec.diagnostics import Note, Span, SpecError, error
+from modspec.diagnostics import Note, Span, SpecError, each_of, error
 from modspec.elaboration import arithmetic, parts
 from modspec.elaboration.budget import Budget
 from modspec.elaboration.builtins import with_modifier
-from modspec.elaboration.parts import Feed, Part
-from modspec.elaboration.values import MODIFIERS, Definition, Given, Value, as_part, wrong_value
+from modspec.elaboration.parts import Builder, Part
+from modspec.elaboration.values import (
+    MODIFIERS,
+    Definition,
+    Given,
+    Mention,
+    Value,
+    as_part,
+    wrong_value,
+)
+from modspec.primitives.joining import Multiply
 from modspec.shapes import Shape
 from modspec.syntax import tree
 
@@ -23,7 +33,7 @@ _MOST_CALL_NOTES = 4
 class Scope:
     """The names in force. Each is known to exist: `names.check_names` has run."""
 
-    names: MutableMapping[str, Value]
+    names: MutableMapping[str, Value | Mention]
     budget: Budget
     site: Span | None = None
     """Inside the prelude, the user's call, which takes the blame for everything."""
@@ -40,19 +50,29 @@ class Scope:
         match expression:
             case tree.Number(text=text):
                 return arithmetic.literal(text, span)
+            case tree.Text(text=text):
+                return text
             case tree.Boolean(value=flag):
                 return flag
             case tree.Reference(name=name):
                 value = self.names[name]
+                if isinstance(value, Mention):
+                    return value.at(span)
                 if isinstance(value, Part) and not self.site:
                     return parts.wrapped(ir.Call, value, span, name=name, is_argument=True)
                 return value
             case tree.Call():
                 return self._call(expression, span)
             case tree.Series(operands=stages):
-                return parts.series([self.part(stage, "a stage") for stage in stages], span)
+                return parts.series(each_of(stages, lambda each: self.part(each, "a stage")), span)
             case tree.Parallel(operands=branches):
-                return parts.parallel([self.part(each, "a branch") for each in branches], span)
+                return _bracketed(each_of(branches, self.evaluate), span)
+            case tree.Conditional(operands=(condition, then, otherwise)):
+                return self.evaluate(then if self._truth(condition) else otherwise).value
+            case tree.Not(operands=(operand,)):
+                return not self._truth(operand)
+            case tree.Binding():
+                return self._let(expression, span)
             case tree.Labelled(label=label, operands=(body,)):
                 part = self.part(body, "what a label names")
                 return parts.wrapped(ir.Labelled, part, span, label=label.text)
@@ -62,12 +82,33 @@ class Scope:
                 return self._arithmetic(expression, span)
         raise AssertionError(expression)
 
+    def _truth(self, condition: tree.Expression) -> bool:
+        given = self.evaluate(condition)
+        if not isinstance(given.value, bool):
+            raise wrong_value(
+                "a condition", "`true` or `false`", given, "compare it, as in `n > 0`"
+            )
+        return given.value
+
+    def _let(self, binding: tree.Binding, span: Span) -> Value:
+        given, (name, _) = self.evaluate(binding.operands[0]), binding.name
+
+        def inside(value: Value | Mention) -> Scope:
+            return replace(self, names=ChainMap({name: value}, self.names))
+
+        if not isinstance(given.value, Part | Definition):
+            return inside(given.value).evaluate(binding.operands[1]).value
+        unique = f"{name}#{self.budget.steps}"
+        scope = inside(Mention(functools.partial(parts.read, unique)))
+        body = scope.part(binding.operands[1], "what follows `in`")
+        return parts.let(unique, as_part(given, "", ""), body, span)
+
     def _call(self, call: tree.Call, span: Span) -> Part:
         callee = self.evaluate(call.callee)
         arguments: list[tuple[tree.Word | None, Given]] = []
         modifiers: dict[str, Given] = {}
-        for keyword, expression in call.arguments:
-            given = self.evaluate(expression)
+        values = each_of(call.arguments, lambda argument: self.evaluate(argument.value))
+        for (keyword, _), given in zip(call.arguments, values, strict=True):
             if keyword and keyword.text in MODIFIERS:
                 modifiers[keyword.text] = given
             else:
@@ -79,14 +120,18 @@ class Scope:
             part = as_part(callee, f"`{call.callee.name}`, being called,", "to multiply, write `*`")
             if arguments:
                 message = f"`{call.callee.name}` already has its arguments"
-                raise error("arguments", message, span, "pass only `mass` or `sensitivity` here")
+                raise error(
+                    "arguments", message, span, "pass only `mass`, `sensitivity` or `bound`"
+                )
         for name, given in modifiers.items():
             part = with_modifier(name, given, part, span)
         return part
 
     def _arithmetic(self, chain: tree.Arithmetic, span: Span) -> Value:
-        first, *others = operands = [self.evaluate(operand) for operand in chain.operands]
         signs = [operator.text for operator in chain.operators]
+        if signs[0] in ("and", "or"):
+            return (all if signs[0] == "and" else any)(map(self._truth, chain.operands))
+        first, *others = operands = each_of(chain.operands, self.evaluate)
         if signs[0] in "+-" and any(isinstance(each.value, Part | Definition) for each in operands):
             fix = "to add a learned constant, use `Bias`"
             terms = [as_part(each, "what is added to a module", fix) for each in operands]
@@ -99,12 +144,26 @@ class Scope:
         return first.value
 
 
+def _bracketed(items: Sequence[Given], span: Span) -> Value:
+    numbers = tuple(each.value for each in items if isinstance(each.value, Fraction))
+    if len(numbers) == len(items):
+        return numbers
+    return parts.parallel([as_part(each, "a branch", _NEEDS_MODULE) for each in items], span)
+
+
 def _negated(operand: Given, span: Span) -> Value:
     return _combined("*", Given(Fraction(-1), span), operand, span)
 
 
 def _combined(sign: str, left: Given, right: Given, span: Span) -> Value:
     match left.value, sign, right.value:
+        case Fraction() as a, _, Fraction() as b if sign in arithmetic.COMPARISONS:
+            return bool(arithmetic.COMPARISONS[sign](a, b))
+        case bool(p), "==" | "!=", bool(q):
+            return (p == q) == (sign == "==")
+        case Part() | Definition(), "*", Part() | Definition():
+            pair = parts.parallel([as_part(left, "", ""), as_part(right, "", "")], span)
+            return parts.series([pair, parts.primitive(Multiply(), span)], span)
         case Fraction() as a, _, Fraction() as b:
             return arithmetic.calculate(sign, a, b, span)
         case Fraction() as factor, "*", Part() | Definition():
@@ -112,9 +171,11 @@ def _combined(sign: str, left: Given, right: Given, span: Span) -> Value:
         case Part() | Definition(), "*" | "/", Fraction() as number:
             factor = arithmetic.calculate(sign, Fraction(1), number, span)
             return parts.scaled(factor, as_part(left, "", ""), span)
-    scalable = sign in ("*", "/") and not isinstance(left.value, bool)
+    scalable = sign in ("*", "/") and isinstance(left.value, Part | Definition)
     culprit = right if scalable or isinstance(left.value, Fraction) else left
-    fix = "a module can be scaled by a number, added to a module, chained with `>>` or repeated"
+    fix = (
+        "a module can be scaled, added to or multiplied by another, chained with `>>`, or repeated"
+    )
     raise wrong_value(f"this operand of `{sign}`", "a number", culprit, fix)
 
 
@@ -126,7 +187,7 @@ def define(module: tree.Module, home: Scope, *, in_prelude: bool = False) -> Def
     usage = f"it is called as `{name}({', '.join(names)})`"
 
     def instantiate(arguments: Mapping[str, Given], span: Span) -> Part:
-        local: dict[str, Value] = {}
+        local: dict[str, Value | Mention] = {}
         scope = Scope(ChainMap(local, home.names), home.budget, span if in_prelude else None)
         try:
             for parameter, default in module.parameters:
@@ -136,7 +197,7 @@ def define(module: tree.Module, home: Scope, *, in_prelude: bool = False) -> Def
                     local[parameter.text] = scope.evaluate(default).value
             body = scope.part(module.body, f"the body of `{name}`")
         except SpecError as failure:
-            if in_prelude:
+            if in_prelude and failure.diagnostics[0].code != "too-large":
                 raise SpecError([replace(d, help=usage) for d in failure.diagnostics]) from None
             raise _inside_call(failure, name, span) from None
         return body if in_prelude else _mention(name, body, span)
@@ -147,7 +208,7 @@ def define(module: tree.Module, home: Scope, *, in_prelude: bool = False) -> Def
 def _mention(name: str, body: Part, span: Span) -> Part:
     call = parts.wrapped(ir.Call, body, span, name=name)
 
-    def make(input: Shape, feed: Feed) -> ir.Node:
+    def make(input: Shape, feed: Builder) -> ir.Node:
         try:
             return call.make(input, feed)
         except SpecError as failure:
@@ -157,6 +218,10 @@ def _mention(name: str, body: Part, span: Span) -> Part:
 
 
 def _inside_call(failure: SpecError, name: str, span: Span) -> SpecError:
-    (diagnostic,) = failure.diagnostics
-    notes = (*diagnostic.notes, Note(span, f"inside this call of `{name}`"))
-    return SpecError([replace(diagnostic, notes=notes[:_MOST_CALL_NOTES])])
+    call = Note(span, f"inside this call of `{name}`")
+    return SpecError(
+        [
+            replace(each, notes=tuple(dict.fromkeys([*each.notes, call]))[:_MOST_CALL_NOTES])
+            for each in failure.diagnostics
+        ]
+    )

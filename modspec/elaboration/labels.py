@@ -14,7 +14,20 @@ from modspec.python_names import ATTRIBUTES, snake_case
 
 
 def name_weights(body: ir.Node) -> ir.Node:
-    return _label_members(_separate_calls(body), is_model=True)
+    """Label the body of a model, whose shared parts count among its labels."""
+    shared = [
+        ir.Labelled(
+            span=use.span, input=use.input, output=use.output, parts=use.parts, label=use.name
+        )
+        for use in body.needs
+        if isinstance(use, ir.Shared)
+    ]
+    scope = ir.Parallel(span=body.span, input=body.input, output=body.output, parts=(*shared, body))
+    return _label_members(_separate_calls(scope), is_model=True).parts[-1]
+
+
+def name_shared_weights(body: ir.Node) -> ir.Node:
+    return _label_members(_separate_calls(body))
 
 
 def _is_member(node: ir.Node) -> bool:
@@ -36,20 +49,14 @@ def _labels(node: ir.Node) -> list[str]:
 def _replaced(node: ir.Node, replacements: dict[int, ir.Node]) -> ir.Node:
     if id(node) in replacements or not node.weight_count:
         return replacements.get(id(node), node)
-    return _with_parts(node, [_replaced(part, replacements) for part in node.parts])
-
-
-def _with_parts(node: ir.Node, parts: Sequence[ir.Node]) -> ir.Node:
-    return node.model_copy(update={"parts": tuple(parts)})
+    return node.with_parts([_replaced(part, replacements) for part in node.parts])
 
 
 def _separate_calls(body: ir.Node) -> ir.Node:
     """Label the calls that would otherwise bring the same label into a scope twice."""
     originals = list(_outermost(body, lambda node: _is_member(node) or isinstance(node, ir.Call)))
     _check_labels([node for node in originals if isinstance(node, ir.Labelled)])
-    items = [
-        _with_parts(node, [_separate_calls(part) for part in node.parts]) for node in originals
-    ]
+    items = [node.with_parts([_separate_calls(part) for part in node.parts]) for node in originals]
     uses = Counter(label for item in items for label in _labels(item))
     stems = {
         index: snake_case(item.name)
@@ -63,7 +70,7 @@ def _separate_calls(body: ir.Node) -> ir.Node:
 def _label_members(body: ir.Node, *, is_model: bool = False) -> ir.Node:
     """Label the atoms and repeats that have to share their scope with other members."""
     originals = list(_outermost(body, _is_member))
-    items = [_with_parts(node, [_label_members(part) for part in node.parts]) for node in originals]
+    items = [node.with_parts([_label_members(part) for part in node.parts]) for node in originals]
     if is_model or len(items) > 1:
         stems = {
             index: snake_case(item.primitive.name) if isinstance(item, ir.Apply) else "layers"

@@ -1,20 +1,22 @@
-"""Elaborates a whole spec: its params, its input and its model."""
+"""Elaborates a whole spec: its params, its inputs, its values and its model."""
 
 import functools
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import get_args
 
 from modspec import ir, limits
-from modspec.diagnostics import Diagnostic, SpecError, UsageError, error, suggestion
+from modspec.diagnostics import Diagnostic, Span, SpecError, UsageError, each_of, error, suggestion
 from modspec.elaboration import parts
+from modspec.elaboration.bounds import start_within_bounds
 from modspec.elaboration.budget import Budget
 from modspec.elaboration.builtins import BUILTINS
 from modspec.elaboration.evaluation import Scope, define
 from modspec.elaboration.labels import name_weights
-from modspec.elaboration.names import check_names, is_constant
-from modspec.elaboration.values import Value, as_count, wrong_value
+from modspec.elaboration.names import check_names, is_constant, params_in_order
+from modspec.elaboration.sharing import shared
+from modspec.elaboration.values import Mention, Value, as_count, wrong_value
 from modspec.shapes import Axis, Kind, TensorType
 from modspec.syntax import tree
 from modspec.syntax.parser import grammar_file, parse_expression, parse_spec
@@ -23,8 +25,8 @@ from modspec.syntax.parser import grammar_file, parse_expression, parse_spec
 def elaborate(spec: tree.Spec, overrides: Mapping[str, str]) -> tuple[ir.Model, list[Diagnostic]]:
     """Return the model and any warnings. `overrides` gives params other values, as source text."""
     budget = Budget()
-    provided: dict[str, Value] = dict(BUILTINS)
-    for module in _prelude().modules:
+    provided: dict[str, Value | Mention] = dict(BUILTINS)
+    for module in _prelude().every(tree.Module):
         provided[module.name.text] = define(module, Scope(provided, budget), in_prelude=True)
     diagnostics = check_names(spec, provided)
     if any(diagnostic.severity == "error" for diagnostic in diagnostics):
@@ -32,20 +34,45 @@ def elaborate(spec: tree.Spec, overrides: Mapping[str, str]) -> tuple[ir.Model, 
 
     scope = Scope(ChainMap({}, provided), budget)
     params = _set_params(spec, overrides, scope)
-    for module in spec.modules:
-        scope.names[module.name.text] = define(module, scope)
-    input, *_ = [_input_type(declared, scope) for declared in spec.inputs]
-    (model,) = spec.models
-    body = parts.build(scope.part(model.body, "a model"), (input,), budget)
+    for declared in spec.declarations:
+        name = declared.name.text
+        if isinstance(declared, tree.Module):
+            scope.names[name] = define(declared, scope)
+        elif isinstance(declared, tree.Shared):
+            scope.names[name] = Mention(functools.partial(_shared, declared, scope))
+        elif isinstance(declared, tree.Input | tree.Value):
+            scope.names[name] = Mention(functools.partial(parts.read, name))
+
+    inputs = each_of(spec.every(tree.Input), lambda each: (each.name.text, _type(each, scope)))
+    (model,) = spec.every(tree.Model)
+    equations: list[tree.Equation] = [*spec.every(tree.Value), model]
+    *values, part = each_of(equations, lambda each: scope.part(each.body, f"`{each.name.text}`"))
+    for declared, value in reversed(list(zip(equations, values, strict=False))):
+        part = parts.let(declared.name.text, value, part, value.span)
+    build = parts.Builder(budget, {name: (tensor,) for name, tensor in inputs})
+    body = name_weights(build(part, (inputs[0][1],)))
+
     elaborated = ir.Model(
         name=model.name.text,
         span=model.name.span,
         params=tuple(params.items()),
-        input_name=spec.inputs[0].name.text,
-        input=input,
-        body=name_weights(body),
+        inputs=tuple(inputs),
+        body=start_within_bounds(body),
     )
-    return elaborated, diagnostics
+    return elaborated, [*diagnostics, *_unused_inputs(spec, body)]
+
+
+def _shared(declared: tree.Shared, scope: Scope, span: Span) -> parts.Part:
+    name = declared.name.text
+    return shared(name, scope.part(declared.body, f"`{name}`"), span)
+
+
+def _unused_inputs(spec: tree.Spec, body: ir.Node) -> Iterator[Diagnostic]:
+    read = {need.name for need in body.needs}
+    for name, span in (each.name for each in spec.every(tree.Input)[1:]):
+        if name not in read:
+            fix = f"start a branch with it, as in `{name} >> …`, or remove it"
+            yield Diagnostic("unused-input", f"`{name}` is never used", span, fix, (), "warning")
 
 
 @functools.cache
@@ -56,7 +83,7 @@ def _prelude() -> tree.Spec:
 def _set_params(
     spec: tree.Spec, overrides: Mapping[str, str], scope: Scope
 ) -> dict[str, bool | Fraction]:
-    declared = [param.name.text for param in spec.params]
+    declared = [param.name.text for param in spec.every(tree.Param)]
     for name in overrides:
         if name not in declared:
             listed = f"it has {', '.join(declared) or 'none'}"
@@ -65,14 +92,14 @@ def _set_params(
             )
 
     values = {}
-    for (name, _), expression in spec.params:
-        given = scope.evaluate(expression)
+    for param in params_in_order(spec):
+        name, given = param.name.text, scope.evaluate(param.body)
         if not isinstance(value := given.value, bool | Fraction):
             raise wrong_value(f"`{name}`", "a number or a boolean", given, "declare it a `module`")
         if name in overrides:
             value = _override(name, overrides[name], value)
         scope.names[name] = values[name] = value
-    return values
+    return {name: values[name] for name in declared}
 
 
 def _override(name: str, text: str, default: bool | Fraction) -> bool | Fraction:
@@ -88,10 +115,10 @@ def _override(name: str, text: str, default: bool | Fraction) -> bool | Fraction
     return value
 
 
-def _input_type(declared: tree.Input, scope: Scope) -> TensorType:
+def _type(declared: tree.Input, scope: Scope) -> TensorType:
     kind, span = declared.kind
     if kind not in get_args(Kind):
-        fix = suggestion(kind, get_args(Kind), "the types are `float`, `image` and `index`")
+        fix = suggestion(kind, get_args(Kind), "the types are `float`, `image`, `index` and `mask`")
         raise error("unknown-name", f"no type is called `{kind}`", span, fix)
     axes: list[Axis] = [
         axis.text
@@ -101,7 +128,9 @@ def _input_type(declared: tree.Input, scope: Scope) -> TensorType:
     ]
     if len(axes) > limits.AXES:
         raise error("too-large", f"an input has at most {limits.AXES} axes", span, "join some")
-    if kind != "index" and not (axes and isinstance(axes[0 if kind == "image" else -1], int)):
+    if kind in ("float", "image") and not (
+        axes and isinstance(axes[0 if kind == "image" else -1], int)
+    ):
         place = "first" if kind == "image" else "last"
         message = f"the {place} axis of `{kind}[…]` holds the channels, and needs a known length"
         raise error("shape", message, span, "write `float[?time, 64]` or `image[3, 32, 32]`")

@@ -3,63 +3,75 @@
 import graphlib
 import itertools
 from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
-from modspec.diagnostics import START, Diagnostic, Note, suggestion
+from modspec.diagnostics import MOST_ERRORS, START, Diagnostic, Note, suggestion
 from modspec.elaboration.values import MODIFIERS
 from modspec.python_names import GLOBALS
 from modspec.syntax import tree
 
-_MOST_UNKNOWN_NAMES = 20
+
+class _Place(NamedTuple):
+    """An expression, with what is known where it stands."""
+
+    expression: tree.Expression
+    local_names: frozenset[str] = frozenset()
+    is_conditional: bool = False
 
 
 def check_names(spec: tree.Spec, provided: Collection[str]) -> list[Diagnostic]:
     """A spec's own names hide the `provided` ones, so that new built-ins break no spec."""
     found = [
-        *_declarations(spec),
-        *_duplicates([p.name for p in spec.params] + [m.name for m in spec.modules]),
-        *_duplicates([each.name for each in spec.inputs]),
-        *itertools.islice(_unknown_names(spec, provided), _MOST_UNKNOWN_NAMES),
-        *_recursion(spec),
+        *_model_and_input(spec),
+        *_duplicates(each.name for each in spec.declarations if not isinstance(each, tree.Model)),
+        *itertools.islice(_unknown_names(spec, provided), MOST_ERRORS),
     ]
-    for module in spec.modules:
-        found += _duplicates([parameter.name for parameter in module.parameters])
+    if not found:
+        found += _recursion(spec)
+    for module in spec.every(tree.Module):
+        found += _duplicates(parameter.name for parameter in module.parameters)
         for (name, span), _ in module.parameters:
-            if name in (*MODIFIERS, "bound"):
+            if name in MODIFIERS:
                 message = f"`{name}` is reserved as an argument of every call"
                 found.append(Diagnostic("reserved-name", message, span, "rename the parameter"))
-    for _, expression, _ in _scoped_expressions(spec):
-        for call in _walk(expression):
+    for declaration in spec.declarations:
+        for call, _, _ in _places(declaration):
             if isinstance(call, tree.Call):
                 found += _argument_order(call)
     return sorted(found, key=lambda diagnostic: diagnostic.span)
 
 
 def is_constant(expression: tree.Expression) -> bool:
-    return not any(isinstance(node, tree.Reference) for node in _walk(expression))
+    return not any(isinstance(each, tree.Reference) for each, _, _ in _walk(_Place(expression)))
 
 
-def _declarations(spec: tree.Spec) -> Iterator[Diagnostic]:
-    if not spec.models:
+def params_in_order(spec: tree.Spec) -> list[tree.Param]:
+    """Each after those that it uses, which a used file's may not be as they stand."""
+    params = {param.name.text: param for param in spec.every(tree.Param)}
+    uses = {name: [each.name for each, _ in _free(param)] for name, param in params.items()}
+    return [params[name] for name in graphlib.TopologicalSorter(uses).static_order()]
+
+
+def _model_and_input(spec: tree.Spec) -> Iterator[Diagnostic]:
+    models = [model.name for model in spec.every(tree.Model)]
+    if not models:
         yield Diagnostic("missing", "the spec has no model", START, "add `model Net = Linear(10)`")
-    if not spec.inputs:
-        span = spec.models[0].name.span if spec.models else START
+    if not spec.every(tree.Input):
+        span = models[0].span if models else START
         yield Diagnostic("missing", "the spec has no input", span, "add `input x: float[784]`")
-    for extra in spec.models[1:]:
-        first = Note(spec.models[0].name.span, "the first is here")
+    for extra in models[1:]:
+        first = Note(models[0].span, "the first is here")
         fix = "declare this one with `module`, or move it to a file of its own"
-        yield Diagnostic("duplicate", "a spec has one model", extra.name.span, fix, (first,))
-    for (name, span), _ in spec.models:
+        yield Diagnostic("duplicate", "a spec has one model", extra.span, fix, (first,))
+    for name, span in models:
         if name in GLOBALS:
             message = f"the model cannot be called `{name}`: its Python code needs that name"
             yield Diagnostic("reserved-name", message, span, "choose another, such as `Net`")
-    for unused in spec.inputs[1:]:
-        message = f"`{unused.name.text}` is never used: the model is fed the first input"
-        yield Diagnostic("unused-input", message, unused.name.span, "remove it", (), "warning")
 
 
 def _duplicates(words: Iterable[tree.Word]) -> Iterator[Diagnostic]:
     seen: dict[str, tree.Word] = {}
-    for word in sorted(words, key=lambda word: word.span):
+    for word in words:
         if (first := seen.setdefault(word.text, word)) is not word:
             notes = (Note(first.span, "the first is here"),)
             message = f"`{word.text}` is named twice"
@@ -74,69 +86,74 @@ def _argument_order(call: tree.Call) -> Iterator[Diagnostic]:
             yield Diagnostic("arguments", message, after.value.span, "move it to the front")
 
 
-def _walk(expression: tree.Expression) -> Iterator[tree.Expression]:
-    pending = [expression]
+def _walk(start: _Place) -> Iterator[_Place]:
+    pending = [start]
     while pending:
-        yield (current := pending.pop())
-        pending += reversed(current.children)
+        yield (place := pending.pop())
+        expression, names, is_conditional = place
+        first, later = place, place
+        if isinstance(expression, tree.Binding):
+            later = _Place(expression, names | {expression.name.text}, is_conditional)
+        elif isinstance(expression, tree.Conditional):
+            later = _Place(expression, names, is_conditional=True)
+        for index, child in reversed(list(enumerate(expression.children))):
+            pending.append((later if index else first)._replace(expression=child))
 
 
-def _scoped_expressions(
-    spec: tree.Spec,
-) -> Iterator[tuple[tree.Module | tree.Param | None, tree.Expression, set[str]]]:
-    """Each top-level expression, with its owner and the module parameters that it can see."""
-    for param in spec.params:
-        yield param, param.value, set()
-    for input in spec.inputs:
-        yield from ((None, axis, set()) for axis in input.axes if isinstance(axis, tree.Expression))
-    for module in spec.modules:
-        visible: set[str] = set()
-        for name, default in module.parameters:
-            if default:
-                yield module, default, visible
-            visible.add(name.text)
-        yield module, module.body, visible
-    yield from ((None, model.body, set()) for model in spec.models)
+def _places(declaration: tree.Declaration) -> Iterator[_Place]:
+    names = frozenset[str]()
+    if isinstance(declaration, tree.Input):
+        for axis in declaration.axes:
+            yield from _walk(_Place(axis)) if isinstance(axis, tree.Expression) else ()
+    if isinstance(declaration, tree.Module):
+        for name, default in declaration.parameters:
+            yield from _walk(_Place(default, names)) if default else ()
+            names |= {name.text}
+    if isinstance(declaration, tree.Equation):
+        yield from _walk(_Place(declaration.body, names))
 
 
-def _free_references(
-    spec: tree.Spec,
-) -> Iterator[tuple[tree.Module | tree.Param | None, tree.Reference]]:
-    for owner, expression, parameters in _scoped_expressions(spec):
-        for node in _walk(expression):
-            if isinstance(node, tree.Reference) and node.name not in parameters:
-                yield owner, node
+def _free(declaration: tree.Declaration) -> Iterator[tuple[tree.Reference, _Place]]:
+    """The mentions of names from outside a declaration."""
+    for place in _places(declaration):
+        reference = place.expression
+        if isinstance(reference, tree.Reference) and reference.name not in place.local_names:
+            yield reference, place
 
 
 def _unknown_names(spec: tree.Spec, provided: Collection[str]) -> Iterator[Diagnostic]:
-    params = {param.name.text: param.name.span for param in reversed(spec.params)}
-    known = {*provided, *params, *(module.name.text for module in spec.modules)}
-    for owner, reference in _free_references(spec):
-        name, span = reference.name, reference.span
-        if name not in known:
-            nearby = [*known, "true", "false"]
-            if isinstance(owner, tree.Module):
-                nearby += [parameter.name.text for parameter in owner.parameters]
-            fix = suggestion(name, sorted(set(nearby) - {name}), "declare it as a param or module")
-            if any(name == input.name.text for input in spec.inputs):
-                fix = "leave it out: the model is fed its first input without naming it"
-            yield Diagnostic("unknown-name", f"no param or module is called `{name}`", span, fix)
-        elif isinstance(owner, tree.Param) and not (
-            name in params and params[name] < owner.name.span
-        ):
-            message = f"a param can use only earlier params, and `{name}` is not one"
-            yield Diagnostic("unknown-name", message, span, f"declare `param {name}` above it")
+    params = {param.name.text: param.name.span for param in reversed(spec.every(tree.Param))}
+    declared = (each.name.text for each in spec.declarations if not isinstance(each, tree.Model))
+    known = {*provided, *declared}
+    for owner in spec.declarations:
+        for reference, place in _free(owner):
+            name, span, own = reference.name, reference.span, owner.name.span
+            if name not in known:
+                nearby = sorted({*known, *place.local_names, "true", "false"})
+                fix = suggestion(name, nearby, "declare it as a param or a module")
+                yield Diagnostic("unknown-name", f"nothing is called `{name}`", span, fix)
+            elif isinstance(owner, tree.Param) and (
+                name not in params or (params[name].file == own.file and params[name] >= own)
+            ):
+                message = f"a param can use only earlier params, and `{name}` is not one"
+                yield Diagnostic("unknown-name", message, span, f"declare `param {name}` above it")
 
 
 def _recursion(spec: tree.Spec) -> Iterator[Diagnostic]:
-    uses: dict[str, dict[str, tree.Reference]] = {}
-    for owner, reference in _free_references(spec):
-        if isinstance(owner, tree.Module):
-            uses.setdefault(owner.name.text, {}).setdefault(reference.name, reference)
+    """A module may call itself, but only in a branch of an `if`."""
+    uses = {
+        owner.name.text: {
+            reference.name: reference
+            for reference, place in _free(owner)
+            if not (place.is_conditional and isinstance(owner, tree.Module))
+        }
+        for owner in spec.declarations
+        if not isinstance(owner, tree.Model)
+    }
     try:
         graphlib.TopologicalSorter(uses).prepare()
     except graphlib.CycleError as cycle:
         used, user = cycle.args[1][:2]
-        fix = "use `Repeat`, or give the module a name of its own"
+        fix = "use `Repeat`, end a module's recursion with `if`, or choose another name"
         message = f"`{used}` is defined in terms of itself"
         yield Diagnostic("recursion", message, uses[user][used].span, fix)

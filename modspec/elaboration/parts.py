@@ -1,72 +1,111 @@
 """Shape inference. A `Part` becomes IR, with weights of its own, each time it is fed a shape."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
 from modspec import ir, limits
-from modspec.diagnostics import Note, Span, SpecError, error
+from modspec.diagnostics import Note, Span, each_of, error
 from modspec.elaboration.budget import Budget
 from modspec.primitives.base import Misfit, Primitive
 from modspec.shapes import Shape, describe
 
-Feed = Callable[["Part", Shape], ir.Node]
-
 _KIND_FIXES = {
     "index": "turn the integers into vectors with `Embed` first",
-    "image": "put `Flatten` before it",
-    "float": "feed it the model's input, declared as `index[…]`",
+    "image": "put `Flatten`, `Mean` or `Patches` before it",
+    "mask": "pass a mask by name, as in `Attend(mask = keep)`",
 }
 
 
 @dataclass(frozen=True)
 class Part:
     span: Span
-    make: Callable[[Shape, Feed], ir.Node]
+    make: Callable[[Shape, "Builder"], ir.Node]
 
 
-def build(root: Part, shape: Shape, budget: Budget) -> ir.Node:
-    def feed(part: Part, input: Shape) -> ir.Node:
-        with budget.step(part.span):
-            node = part.make(input, feed)
+class Builder:
+    """Feeds parts their shapes, and knows those of the values and shared parts so far."""
+
+    def __init__(self, budget: Budget, inputs: Mapping[str, Shape]) -> None:
+        self._budget = budget
+        self.values = dict(inputs)
+        self.first_uses: dict[str, ir.Shared] = {}
+
+    def __call__(self, part: Part, input: Shape) -> ir.Node:
+        with self._budget.step(part.span):
+            node = part.make(input, self)
         if node.unrolled_parts > limits.UNROLLED_PARTS:
             message = f"unrolled, this has more than {limits.UNROLLED_PARTS:,} parts"
             raise error("too-large", message, part.span, "use fewer copies")
+        if node.weight_count > limits.WEIGHTS:
+            message = f"this has more than {limits.WEIGHTS:.0e} weights"
+            raise error("too-large", message, part.span, "make it narrower")
         return node
-
-    return feed(root, shape)
 
 
 def primitive(definition: Primitive, span: Span) -> Part:
-    def misfit(problem: str, fix: str, input: Shape) -> SpecError:
-        message = f"`{definition.name}` {problem}, but is fed {describe(input)}"
-        return error("shape", message, span, fix)
-
-    def make(input: Shape, _: Feed) -> ir.Node:
-        if len(input) != definition.arity == 1:
-            fix = "add the branches instead, as in `(a + b) / 2`, or move it into each branch"
-            raise misfit("takes one tensor", fix, input)
-        if len(input) != definition.arity:
-            fix = f"put {definition.arity} branches in brackets before it, with commas between"
-            raise misfit(f"takes a tuple of {definition.arity}", fix, input)
-        for tensor in input:
-            if tensor.kind not in definition.kinds:
-                problem = f"takes {' or '.join(definition.kinds)} tensors"
-                given = "float" if definition.kinds == ("index",) else tensor.kind
-                raise misfit(problem, _KIND_FIXES[given], input)
+    def make(input: Shape, _: Builder) -> ir.Node:
         try:
+            _check_operands(definition, input)
             output = definition.output(input)
         except Misfit as refusal:
             message = f"`{definition.name}` {refusal.problem}; it is fed {describe(input)}"
             raise error("shape", message, span, refusal.fix) from None
+        if any(len(a) > 200 if isinstance(a, str) else a > limits.AXIS_LENGTH for a in output.axes):
+            raise error("too-large", "this makes an axis too long", span, "feed it less")
         return ir.Apply(span=span, input=input, output=(output,), primitive=definition)
 
     return Part(span, make)
 
 
+def _check_operands(definition: Primitive, input: Shape) -> None:
+    arity, kinds = definition.arity, definition.kinds
+    if definition.takes_mask and len(input) > 1 and input[-1].kind == "mask":
+        input = input[:-1]
+    if arity == 1 and len(input) > 1:
+        raise Misfit("takes one tensor", "join the branches first, by `Concat` or `(a + b) / 2`")
+    if len(input) != (arity or max(2, len(input))):
+        fix = "put branches in brackets before it, with commas between"
+        raise Misfit(f"takes a tuple of {arity or 'several'}", fix)
+    for tensor in input:
+        if tensor.kind not in kinds:
+            own_input = f"feed it an input that is declared as `{kinds[0]}[…]`"
+            fix = _KIND_FIXES[tensor.kind] if "float" in kinds else own_input
+            raise Misfit(f"takes {' or '.join(kinds)} tensors", fix)
+
+
+def read(name: str, span: Span) -> Part:
+    def make(input: Shape, feed: Builder) -> ir.Node:
+        if name not in feed.values:
+            message = f"`{name}` is used before it has been computed"
+            raise error(
+                "unknown-name", message, span, f"move `let {name}` above the one that uses it"
+            )
+        return ir.Read(span=span, input=input, output=feed.values[name], name=name)
+
+    return Part(span, make)
+
+
+def let(name: str, value: Part, body: Part, span: Span) -> Part:
+    def make(input: Shape, feed: Builder) -> ir.Node:
+        computed = feed(value, input)
+        feed.values[name] = computed.output
+        rest = feed(body, input)
+        if all(need.name != name for need in rest.needs):
+            if not computed.weight_count:
+                return rest
+            message = f"the value `{name.partition('#')[0]}` is never used"
+            raise error(
+                "unused-value", message, value.span, "name it as a later stage, or remove it"
+            )
+        return ir.Let(span=span, input=input, output=rest.output, parts=(computed, rest), name=name)
+
+    return Part(span, make)
+
+
 def series(stages: Sequence[Part], span: Span) -> Part:
-    def make(input: Shape, feed: Feed) -> ir.Node:
+    def make(input: Shape, feed: Builder) -> ir.Node:
         nodes, shape = [], input
         for stage in stages:
             nodes.append(feed(stage, shape))
@@ -77,8 +116,8 @@ def series(stages: Sequence[Part], span: Span) -> Part:
 
 
 def parallel(branches: Sequence[Part], span: Span) -> Part:
-    def make(input: Shape, feed: Feed) -> ir.Node:
-        nodes = tuple(feed(branch, input) for branch in branches)
+    def make(input: Shape, feed: Builder) -> ir.Node:
+        nodes = tuple(each_of(branches, lambda branch: feed(branch, input)))
         output = tuple(tensor for node in nodes for tensor in node.output)
         if len(output) > limits.TUPLE_LENGTH:
             message = f"this tuple has more than {limits.TUPLE_LENGTH} tensors"
@@ -89,8 +128,8 @@ def parallel(branches: Sequence[Part], span: Span) -> Part:
 
 
 def total(terms: Sequence[Part], span: Span) -> Part:
-    def make(input: Shape, feed: Feed) -> ir.Node:
-        first, *others = nodes = tuple(feed(term, input) for term in terms)
+    def make(input: Shape, feed: Builder) -> ir.Node:
+        first, *others = nodes = tuple(each_of(terms, lambda term: feed(term, input)))
         for other in others:
             if other.output != first.output:
                 raise error(
@@ -129,7 +168,7 @@ def wrapped(
     check: Callable[[ir.Node], None] | None = None,
     **fields: Any,
 ) -> Part:
-    def make(input: Shape, feed: Feed) -> ir.Node:
+    def make(input: Shape, feed: Builder) -> ir.Node:
         node = feed(body, input)
         if check:
             check(node)
@@ -139,7 +178,7 @@ def wrapped(
 
 
 def repeat(count: int, body: Part, span: Span) -> Part:
-    def make(input: Shape, feed: Feed) -> ir.Node:
+    def make(input: Shape, feed: Builder) -> ir.Node:
         counts: list[int] = []
         nodes, shape, left = [], input, count
         while left:
@@ -158,5 +197,6 @@ def repeat(count: int, body: Part, span: Span) -> Part:
 
 
 def _require_floats(shape: Shape, verb: str, span: Span) -> None:
-    if any(tensor.kind == "index" for tensor in shape):
-        raise error("shape", f"{describe(shape)} cannot be {verb}", span, _KIND_FIXES["index"])
+    for tensor in shape:
+        if tensor.kind in ("index", "mask"):
+            raise error("shape", f"{tensor} cannot be {verb}", span, _KIND_FIXES[tensor.kind])

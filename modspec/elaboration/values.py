@@ -10,7 +10,7 @@ from modspec.elaboration.arithmetic import show
 from modspec.elaboration.parts import Part
 from modspec.syntax.tree import Word
 
-MODIFIERS = ("mass", "sensitivity")
+MODIFIERS = ("mass", "sensitivity", "bound")
 """The arguments that every call takes."""
 
 
@@ -56,7 +56,14 @@ class Definition:
         return keyword.text
 
 
-Value = Fraction | bool | Part | Definition
+@dataclass(frozen=True)
+class Mention:
+    """A value or a shared part, which takes its place in the source from each mention."""
+
+    at: Callable[[Span], Part]
+
+
+Value = Fraction | bool | str | tuple[Fraction, ...] | Part | Definition
 
 
 def wrong_value(what: str, expected: str, given: Given, fix: str) -> SpecError:
@@ -65,6 +72,10 @@ def wrong_value(what: str, expected: str, given: Given, fix: str) -> SpecError:
             found = f"`{str(flag).lower()}`"
         case Fraction() as number:
             found = show(number)
+        case str():
+            found = "text"
+        case tuple() as numbers:
+            found = f"({', '.join(map(show, numbers))})"
         case _:
             found = "a module"
     return error("wrong-value", f"{what} must be {expected}, not {found}", given.span, fix)

@@ -10,6 +10,8 @@ from modspec.shapes import Axis, TensorType, describe
 
 
 def check_fit(model: ir.Model, data: Data) -> None:
+    if len(model.inputs) != 1:
+        raise UsageError(f"the data has one input, and the model takes {len(model.inputs)}")
     if len(model.body.output) != 1:
         raise UsageError(f"a loss needs one output; the model gives {describe(model.body.output)}")
     _check_inputs(model, data)

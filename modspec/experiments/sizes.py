@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +12,12 @@ import torch
 from torch import nn
 
 from modspec.analysis.report import Report
-from modspec.diagnostics import SpecError, UsageError
-from modspec.driver import check_source, package_files
+from modspec.diagnostics import Sources, SpecError, UsageError
+from modspec.driver import package_files
 from modspec.experiments.data import Data
 from modspec.experiments.fit import check_fit, class_axis
-from modspec.files import digest, read_spec
-from modspec.loading import load
-from modspec.syntax.parser import parse_spec
+from modspec.files import SpecFile, digest
+from modspec.loading import import_package
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +35,7 @@ class Size:
 
     @property
     def weight_count(self) -> int:
-        return self.report.model.body.weight_count
+        return self.report.model.weight_count
 
     @property
     def class_axis(self) -> int:
@@ -59,11 +57,8 @@ def compile_sizes(
     spec: Path, fixed: Mapping[str, str], varied: Mapping[str, Sequence[str]], data: Data
 ) -> list[Size]:
     """Every combination of the varied values, from the fewest weights to the most."""
-    source = read_spec(spec)
-    try:
-        declared = {param.name.text for param in parse_spec(source).params}
-    except SpecError as failure:
-        raise SpecError(failure.diagnostics, str(spec), source) from None
+    file = SpecFile(spec)
+    declared = file.params()
     from_data = {name: str(value) for name, value in data.params.items() if name in declared}
 
     sizes: dict[str, Size] = {}
@@ -72,20 +67,15 @@ def compile_sizes(
         label = " ".join(f"{name}={value}" for name, value in chosen.items())
         overrides = {**from_data, **fixed, **chosen}
         try:
-            report = check_source(source, overrides, str(spec))
+            report = file.check(overrides)
             check_fit(report.model, data)
         except SpecError as failure:
             name = f"{spec} ({label})" if label else str(spec)
-            raise SpecError(failure.diagnostics, name, source) from None
+            texts = failure.sources.texts if failure.sources else {}
+            raise SpecError(failure.diagnostics, Sources(name, texts)) from None
         except UsageError as mistake:
             raise UsageError(f"at {label}: {mistake}" if label else str(mistake)) from None
-        size = _compiled(spec, report, label or report.model.name)
+        fingerprint = digest(json.dumps(package_files(report)).encode())
+        size = Size(label or report.model.name, report, import_package(report), fingerprint)
         sizes.setdefault(size.fingerprint, size)
     return sorted(sizes.values(), key=lambda size: size.weight_count)
-
-
-def _compiled(spec: Path, report: Report, label: str) -> Size:
-    # The report has the spec's warnings, for the caller to show once rather than at each size.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        package = load(spec, **dict(report.model.params))
-    return Size(label, report, package, digest(json.dumps(package_files(report)).encode()))

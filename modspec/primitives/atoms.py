@@ -1,86 +1,156 @@
-"""The primitives that have weights."""
+"""Matrices, tables, gains and biases."""
 
-from collections.abc import Sequence
+from typing import ClassVar
 
-from modspec.primitives.base import Atom, AtomWeight, Constants, Count, Flag
-from modspec.shapes import Shape, TensorType
-
-_BOUNDED_WEIGHTS = "weights stay at norm 1 or less"
-_SMALL_BIASES = "biases stay small enough to add nothing to a size"
-
-
-def _bias(channels: int) -> AtomWeight:
-    return AtomWeight("bias", (channels,), "RowRMS()", bilinear=False)
-
-
-class _Bilinear(Atom):
-    """Multiplies its input by a weight, and may then add a bias."""
-
-    def _has_bias(self) -> bool:
-        return bool(getattr(self, "bias", False))
-
-    def true(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        return Constants(sizes[0] + self._has_bias(), (1.0,))
-
-    def nominal(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        return Constants(sizes[0], (1.0,))
-
-    def assumptions(self) -> tuple[str, ...]:
-        return (_BOUNDED_WEIGHTS, _SMALL_BIASES) if self._has_bias() else (_BOUNDED_WEIGHTS,)
+from modspec.primitives.base import (
+    Atom,
+    AtomWeight,
+    Count,
+    Decoding,
+    Flag,
+    Misfit,
+    Operand,
+    StartingNorm,
+    bias_weight,
+    time_axes,
+)
+from modspec.shapes import Kind, Shape, TensorType
 
 
-class Linear(_Bilinear):
-    """A matrix from the input's channels, however many there are, to `out` channels."""
+class Linear(Atom):
+    """A matrix from the input's channels, however many there are, to `out` channels. With
+    `heads = n`, each of its `n` slices of rows has a norm of its own."""
 
     kinds = ("float",)
     out: Count
     bias: Flag = False
+    heads: Count = 1
+    init: StartingNorm = 1.0
 
     def output(self, inputs: Shape) -> TensorType:
+        if self.out % self.heads:
+            problem = f"cannot share {self.out} rows evenly among {self.heads} heads"
+            raise Misfit(problem, "make `out` a multiple of `heads`")
         return inputs[0].with_channels(self.out)
 
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
-        matrix = AtomWeight("weight", (self.out, input.channels), "Spectral()")
-        return (matrix, _bias(self.out)) if self.bias else (matrix,)
+        norm = f"Spectral(slices={self.heads})" if self.heads > 1 else "Spectral()"
+        matrix = AtomWeight("weight", (self.out, input.channels), norm)
+        return (matrix, bias_weight(self.out)) if self.bias else (matrix,)
+
+    def output_slices(self, input: Operand) -> int:
+        return 1 if self.bias else self.heads
+
+    def multiply_adds(self, inputs: Shape, length: int) -> int:
+        return inputs[0].positions(length) * inputs[0].channels * self.out
 
     def emit(self, input: TensorType) -> str:
-        return f"Linear({input.channels}, {self.out}{'' if self.bias else ', bias=False'})"
+        bias = "" if self.bias else ", bias=False"
+        return f"Linear({input.channels}, {self.out}{bias}{self.keywords('heads', 'init')})"
 
 
-class Embed(_Bilinear):
+class Embed(Atom):
     """A table of `count` rows of `width` channels, which the input's integers index."""
 
-    kinds = ("index",)
+    kinds: ClassVar[tuple[Kind, ...]] = ("index",)
     count: Count
     width: Count
     bias: Flag = False
+    init: StartingNorm = 1.0
 
     def output(self, inputs: Shape) -> TensorType:
         return TensorType(kind="float", axes=(*inputs[0].axes, self.width))
 
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
         table = AtomWeight("weight", (self.count, self.width), "RowRMS()")
-        return (table, _bias(self.width)) if self.bias else (table,)
+        return (table, bias_weight(self.width)) if self.bias else (table,)
 
     def emit(self, input: TensorType) -> str:
-        return f"{'Biased' if self.bias else ''}Embedding({self.count}, {self.width})"
+        layer = "BiasedEmbedding" if self.bias else "Embedding"
+        return f"{layer}({self.count}, {self.width}{self.keywords('init')})"
+
+    def as_head(self) -> Atom:
+        return _Unembed(count=self.count, width=self.width, init=self.init)
+
+
+class _Unembed(Embed):
+    """The same table, used the other way round. A spec calls it as `Unembed(table)`."""
+
+    kinds = ("float",)
+
+    @property
+    def name(self) -> str:
+        return "Unembed"
+
+    def output(self, inputs: Shape) -> TensorType:
+        if inputs[0].channels != self.width:
+            fix = f"put `Linear({self.width})` before it"
+            raise Misfit(f"needs as many channels as its table, {self.width}", fix)
+        return inputs[0].with_channels(self.count)
+
+    def multiply_adds(self, inputs: Shape, length: int) -> int:
+        return inputs[0].positions(length) * self.width * self.count
+
+    def emit_call(self, input: TensorType, layer: str, arguments: str) -> str:
+        return f"unembed({arguments}, {layer})"
+
+
+class Positions(Atom):
+    """A learned row of `width` channels for each of up to `count` positions in time. It reads
+    only its input's length, so add it to something: `(Embed(n, w) + Positions(c, w)) / 2`."""
+
+    kinds = ("float", "index")
+    count: Count
+    width: Count
+    init: StartingNorm = 1.0
+
+    def output(self, inputs: Shape) -> TensorType:
+        axes = self._leading_axes(inputs[0])
+        if not axes:
+            raise Misfit("needs a time axis", "declare the input as `index[?time]`")
+        if isinstance(axes[-1], int) and axes[-1] > self.count:
+            raise Misfit(f"has rows for {self.count} positions", f"make `count` {axes[-1]}")
+        return TensorType(kind="float", axes=(*axes, self.width), has_heads=inputs[0].has_heads)
+
+    def decoding(self, inputs: Shape, axis: str) -> Decoding:
+        return "cached" if self._leading_axes(inputs[0])[-1] == axis else "local"
+
+    def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
+        return (AtomWeight("weight", (self.count, self.width), "RowRMS()", role="replaces"),)
+
+    def emit(self, input: TensorType) -> str:
+        return f"Positions({self.count}, {self.width}{self.keywords('init')})"
+
+    @staticmethod
+    def _leading_axes(x: TensorType) -> tuple[int | str, ...]:
+        return x.axes if x.kind == "index" else time_axes(x)
 
 
 class Bias(Atom):
-    """Adds a learned number to each channel."""
-
-    def true(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        return Constants(sizes[0] + 1, (1.0,))
-
-    def nominal(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        return Constants(sizes[0], (1.0,))
-
-    def assumptions(self) -> tuple[str, ...]:
-        return (_SMALL_BIASES,)
+    """Adds a learned number, at first 0, to each channel."""
 
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
-        return (_bias(input.channels),)
+        return (bias_weight(input.channels),)
 
     def emit(self, input: TensorType) -> str:
-        trailing = f", trailing_axes={len(input.axes) - 1}" if input.kind == "image" else ""
-        return f"Bias({input.channels}{trailing})"
+        return f"Bias({_per_channel(input)})"
+
+
+class Gain(Atom):
+    """Multiplies each channel by a learned number, at first `init`."""
+
+    init: StartingNorm = 1.0
+
+    def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
+        return (AtomWeight("weight", (input.channels,), "MaxAbs()"),)
+
+    def output_slices(self, input: Operand) -> int:
+        return input.slices
+
+    def emit(self, input: TensorType) -> str:
+        return f"Gain({_per_channel(input)}{self.keywords('init')})"
+
+
+def _per_channel(input: TensorType) -> str:
+    trailing = -1 - input.channel_axis
+    return f"{input.channels}, trailing_axes={trailing}" if trailing else str(input.channels)

@@ -2,18 +2,26 @@
 
 from collections.abc import Sequence
 
-from modspec.primitives.base import Bond, Constants, Flag, Misfit, Positive
-from modspec.primitives.reshaping import time_axes
+from modspec.primitives.base import (
+    Bond,
+    Constants,
+    Decoding,
+    Flag,
+    Misfit,
+    Natural,
+    Operand,
+    Positive,
+    require_mask,
+    time_axes,
+)
 from modspec.shapes import Shape, TensorType
-
-_ROPE_BASE = 10000.0
 
 
 class Rope(Bond):
     """Rotary positions: turns channels i and i + d/2 by time · base^(-2i/d) radians."""
 
     kinds = ("float",)
-    base: Positive = _ROPE_BASE
+    base: Positive = 10000.0
 
     def output(self, inputs: Shape) -> TensorType:
         time_axes(inputs[0])
@@ -21,41 +29,77 @@ class Rope(Bond):
             raise Misfit("turns channels in pairs", "feed it an even number of channels")
         return inputs[0]
 
-    def true(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        return Constants(sizes[0], (1.0,))
+    def decoding(self, inputs: Shape, axis: str) -> Decoding:
+        return "cached" if inputs[0].axes[-2] == axis else "local"
+
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        return Constants(inputs[0].size, (1.0,))
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
-        base = "" if self.base == _ROPE_BASE else f", base={self.base!r}"
-        return f"rope({arguments[0]}{base})"
+        return f"rope({arguments[0]}{self.keywords('base')})"
 
 
 class Attend(Bond):
-    """Softmax attention on a tuple (q, k, v), with logits scale · q·k / d."""
+    """Softmax attention on a tuple (q, k, v), with logits scale · q·k / d. k and v may have fewer
+    heads than q, and another length. A query sees the keys that `mask` keeps and, if `window` is
+    not 0, that are fewer than `window` positions away."""
 
     arity = 3
     kinds = ("float",)
+    takes_mask = True
     causal: Flag = False
     scale: Positive = 1.0
+    window: Natural = 0
 
     def output(self, inputs: Shape) -> TensorType:
-        q, k, v = inputs
-        time_axes(q)
-        if q != k or v != q.with_channels(v.channels):
+        q, k, v, *masks = inputs
+        (*outer, time), (*key_outer, key_time) = time_axes(q), time_axes(k)
+        if q.has_heads and k.has_heads and int(outer[-1]) % int(key_outer[-1]) == 0:
+            key_outer[-1] = outer[-1]
+        if (outer, q.has_heads) != (key_outer, k.has_heads):
+            fix = "give all three the same `Heads`, or q a multiple of the others'"
+            raise Misfit("cannot match the heads of q to those of k", fix)
+        if q.channels != k.channels or v != k.with_channels(v.channels):
             raise Misfit(
-                "needs q and k of one shape, and a v that differs at most in its channels",
-                "give all three the same `Heads`, and q and k the same width",
+                "needs q and k of one width, and a v that differs from k at most in its width",
+                "make q and k equally wide in each head, and take k and v from the same sequence",
             )
-        return v
+        if (self.causal or self.window) and time != key_time:
+            fix = "remove `causal` and `window` from attention across two sequences"
+            raise Misfit("can compare positions only within one sequence", fix)
+        for mask in masks:
+            require_mask(mask, key_time)
+        return q.with_channels(v.channels)
 
-    def true(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        q, k, v = sizes
-        return Constants(v, (self.scale * v * k, self.scale * v * q, 1.0))
+    def decoding(self, inputs: Shape, axis: str) -> Decoding:
+        if inputs[1].axes[-2] != axis:
+            return "local"
+        return "cached" if self.causal else "acausal"
 
-    def nominal(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        at_least_one = [max(size, 1.0) for size in sizes]
-        return Constants(sizes[2], self.true(inputs, at_least_one).sensitivities)
+    def multiply_adds(self, inputs: Shape, length: int) -> int:
+        q, k, v = inputs[:3]
+        keys = length if isinstance(k.axes[-2], str) else k.axes[-2]
+        return q.positions(length) * keys * (k.channels + v.channels)
+
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        return self._constants(*(x.size for x in inputs[:3]))
+
+    def nominal(self, inputs: Sequence[Operand]) -> Constants:
+        at_least_one = self._constants(*(max(x.size, 1.0) for x in inputs[:3]))
+        return at_least_one._replace(size=inputs[2].size)
+
+    def _constants(self, q: float, k: float, v: float) -> Constants:
+        # A logit moves by by_q·|Δq| + by_k·|Δk|. The softmax's first and second derivatives are at
+        # most 1 and 2, from the largest logit to the sum of the probabilities.
+        by_q, by_k = self.scale * k, self.scale * q
+        both = 2 * v * by_q * by_k + self.scale * v
+        curvature = [
+            [2 * v * by_q * by_q, both, by_q],
+            [both, 2 * v * by_k * by_k, by_k],
+            [by_q, by_k, 0],
+        ]
+        return Constants(v, (v * by_q, v * by_k, 1.0), curvature)
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
-        causal = ", is_causal=True" if self.causal else ""
         scale = f"{self.scale!r} / {inputs[0].channels}".replace(".0 /", " /")
-        return f"F.scaled_dot_product_attention({', '.join(arguments)}{causal}, scale={scale})"
+        return f"attend({', '.join(arguments)}, scale={scale}{self.keywords('causal', 'window')})"

@@ -2,28 +2,45 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field
 
 from modspec import limits
 from modspec.shapes import Frozen, Kind, Shape, TensorType
 
-Count = Annotated[
-    int,
-    Field(
-        ge=1, le=limits.AXIS_LENGTH, description=f"a whole number from 1 to {limits.AXIS_LENGTH}"
-    ),
-]
+_MOST = limits.AXIS_LENGTH
+Count = Annotated[int, Field(ge=1, le=_MOST, description=f"a whole number from 1 to {_MOST}")]
+Natural = Annotated[int, Field(ge=0, le=_MOST, description=f"a whole number from 0 to {_MOST}")]
 Positive = Annotated[float, Field(gt=0, description="a number above 0")]
+NonNegative = Annotated[float, Field(ge=0, description="a number that is 0 or more")]
+StartingNorm = Annotated[float, Field(ge=0, le=1, description="a number from 0 to 1")]
 Flag = Annotated[bool, Field(description="`true` or `false`")]
+
+Decoding = Literal["local", "cached", "acausal"]
+"""How a primitive treats an axis: each position alone, with a cache of the past, or otherwise."""
+
+
+class Operand(NamedTuple):
+    """What is known about one input."""
+
+    type: TensorType
+    size: float
+    slices: int = 1
+    """The size, and every bound on its changes, holds for each of so many runs of channels."""
+
+
+Curvature = Sequence[Sequence[float]]
 
 
 class Constants(NamedTuple):
     size: float
     """Of the output."""
     sensitivities: tuple[float, ...]
-    """To each input."""
+    """To each input. Masks, which come last, are left out."""
+    curvature: Curvature | None = ()
+    """The second derivative in each pair of inputs: empty if it is zero, None if unbounded."""
+    slices: int = 1
 
 
 class Misfit(Exception):
@@ -38,8 +55,11 @@ class Primitive(Frozen):
 
     model_config = ConfigDict(strict=True)
 
-    arity: ClassVar[int] = 1
+    arity: ClassVar[int | None] = 1
+    """How many tensors it takes; None for two or more."""
     kinds: ClassVar[tuple[Kind, ...]] = ("float", "image")
+    takes_mask: ClassVar[bool] = False
+    """Whether `mask = …` may add a mask to its inputs."""
 
     @property
     def name(self) -> str:
@@ -50,7 +70,7 @@ class Primitive(Frozen):
         arguments = [
             name if field.is_required() else f"{name} = {_literal(field.default)}"
             for name, field in cls.model_fields.items()
-        ]
+        ] + ["mask = …"] * cls.takes_mask
         return f"{cls.__name__}({', '.join(arguments)})" if arguments else cls.__name__
 
     @classmethod
@@ -61,24 +81,52 @@ class Primitive(Frozen):
         """Raises `Misfit`. The number of inputs and their kinds have been checked."""
         return inputs[0]
 
-    @abstractmethod
-    def true(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        """Bounds that hold for all inputs of at most these sizes, with weights of norm 1."""
+    def decoding(self, inputs: Shape, axis: str) -> Decoding:
+        """Asked only when some input has the dynamic axis `axis`."""
+        return "local"
 
-    def nominal(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        """The constants that set the scales. They are true wherever `assumptions` hold."""
-        return self.true(inputs, sizes)
+    def multiply_adds(self, inputs: Shape, length: int) -> int:
+        """In its matrix products, for one example whose dynamic axes have this `length`."""
+        return 0
 
-    def assumptions(self) -> tuple[str, ...]:
-        return ()
+    def keywords(self, *names: str) -> str:
+        """Those of these arguments that differ from their defaults, as Python keywords."""
+        fields = type(self).model_fields
+        given = ((name, getattr(self, name)) for name in names)
+        return "".join(f", {name}={v!r}" for name, v in given if v != fields[name].default)
 
 
 class Bond(Primitive):
     """A primitive without weights."""
 
+    is_product: ClassVar[bool] = False
+    """Whether `emit` gives a product, which needs its operands in brackets, and not a call."""
+
+    @abstractmethod
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        """Bounds that hold for all inputs of at most these sizes.
+
+        A size may be beyond a float's range, so use only `+`, `*` and `**` where it matters.
+        """
+
+    def nominal(self, inputs: Sequence[Operand]) -> Constants:
+        """The constants that set the scales. They are true wherever `assumptions` hold."""
+        return self.true(inputs)
+
+    def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
+        return ()
+
     @abstractmethod
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
-        """A Python function call that uses each of the `arguments` once."""
+        """A Python call that uses each of the `arguments` once."""
+
+    def emit_cached(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        """The same call, where `decoding` is "cached"."""
+        return self.emit(inputs, arguments).removesuffix(")") + ", cache=cache)"
+
+    def imports(self) -> tuple[str, ...]:
+        """Statements that the call needs, beyond those for torch and the runtime."""
+        return ()
 
 
 class AtomWeight(NamedTuple):
@@ -86,20 +134,49 @@ class AtomWeight(NamedTuple):
     shape: tuple[int, ...]
     norm: str
     """A call of one of the runtime's `Norm` classes."""
-    bilinear: bool = True
-    """Whether it multiplies the input, whose size must then be at most 1."""
+    role: Literal["multiplies", "adds", "replaces"] = "multiplies"
+    """What it does to the value so far. One that multiplies needs a size of at most 1."""
 
 
 class Atom(Primitive):
-    """A primitive with weights, each of mass 1."""
+    """A primitive with weights, each of mass 1. Its constants follow from their roles."""
 
     @abstractmethod
-    def weights(self, input: TensorType) -> tuple[AtomWeight, ...]: ...
+    def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
+        """In the order in which they act."""
 
     @abstractmethod
     def emit(self, input: TensorType) -> str:
         """A Python expression that builds the layer."""
 
+    def emit_call(self, input: TensorType, layer: str, arguments: str) -> str:
+        return f"{layer}({arguments})"
 
-def _literal(value: float) -> str:
+    def output_slices(self, input: Operand) -> int:
+        """The output's `Operand.slices`."""
+        return 1
+
+
+def bias_weight(channels: int) -> AtomWeight:
+    return AtomWeight("bias", (channels,), "RowRMS()", role="adds")
+
+
+def time_axes(x: TensorType) -> tuple[int | str, ...]:
+    """The axes before the channels, the last of which is time."""
+    if len(x.axes) < 2:
+        raise Misfit(
+            "needs a time axis before the channels", "declare the input as `float[?time, channels]`"
+        )
+    return x.axes[:-1]
+
+
+def require_mask(mask: TensorType, time: int | str) -> None:
+    if mask.axes != (time,):
+        wanted = TensorType(kind="mask", axes=(time,))
+        raise Misfit("needs a mask as long as what it covers", f"declare the mask as `{wanted}`")
+
+
+def _literal(value: float | None) -> str:
+    if value is None:
+        return "…"
     return str(value).lower() if isinstance(value, bool) else f"{value:g}"

@@ -3,10 +3,14 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from modspec.primitives.base import Bond, Constants, Flag
+from pydantic import Field
+
+from modspec.primitives.base import Bond, Constants, Flag, Operand, Positive
 from modspec.shapes import Shape
+
+_TANH_BEND = 0.769801
 
 
 class Elementwise(Bond):
@@ -17,6 +21,11 @@ class Elementwise(Bond):
 
     @property
     @abstractmethod
+    def bend(self) -> float | None:
+        """The same for the second derivative; None at a kink."""
+
+    @property
+    @abstractmethod
     def call(self) -> str:
         """The Python call, with `{}` for the input."""
 
@@ -24,8 +33,15 @@ class Elementwise(Bond):
         """The default suits a function that never exceeds its input in magnitude."""
         return input_size
 
-    def true(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        return Constants(self.size(sizes[0]), (self.slope,))
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        return self._constants(inputs[0], math.sqrt(inputs[0].type.channels))
+
+    def nominal(self, inputs: Sequence[Operand]) -> Constants:
+        return self._constants(inputs[0], 1.0)
+
+    def _constants(self, x: Operand, peak_over_rms: float) -> Constants:
+        curvature = None if self.bend is None else [[peak_over_rms * self.bend]]
+        return Constants(self.size(x.size), (self.slope,), curvature, x.slices)
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return self.call.format(*arguments)
@@ -35,6 +51,7 @@ class ReLU(Elementwise):
     """max(x, 0)."""
 
     slope: ClassVar[float] = 1.0
+    bend: ClassVar[None] = None
     call: ClassVar[str] = "F.relu({})"
 
 
@@ -42,6 +59,7 @@ class Abs(Elementwise):
     """The absolute value."""
 
     slope: ClassVar[float] = 1.0
+    bend: ClassVar[None] = None
     call: ClassVar[str] = "torch.abs({})"
 
 
@@ -49,6 +67,7 @@ class GELU(Elementwise):
     """x·Φ(x), or with `tanh = true` its usual approximation."""
 
     tanh: Flag = False
+    bend: ClassVar[float] = 0.797885
 
     @property
     def slope(self) -> float:
@@ -63,6 +82,7 @@ class SiLU(Elementwise):
     """x·sigmoid(x)."""
 
     slope: ClassVar[float] = 1.09984
+    bend: ClassVar[float] = 0.5
     call: ClassVar[str] = "F.silu({})"
 
 
@@ -70,17 +90,85 @@ class Tanh(Elementwise):
     """The hyperbolic tangent."""
 
     slope: ClassVar[float] = 1.0
+    bend: ClassVar[float] = _TANH_BEND
     call: ClassVar[str] = "torch.tanh({})"
 
     def size(self, input_size: float) -> float:
-        return math.tanh(input_size)
+        return math.tanh(input_size) if input_size > 1e-9 else input_size
+
+
+class Softcap(Elementwise):
+    """cap·tanh(x / cap)."""
+
+    cap: Positive
+    slope: ClassVar[float] = 1.0
+
+    @property
+    def bend(self) -> float:
+        return _TANH_BEND / self.cap
+
+    @property
+    def call(self) -> str:
+        return f"softcap({{}}, {self.cap!r})"
+
+    def size(self, input_size: float) -> float:
+        return self.cap * Tanh().size(input_size * (1 / self.cap))
 
 
 class Sigmoid(Elementwise):
     """1 / (1 + exp(-x))."""
 
     slope: ClassVar[float] = 0.25
+    bend: ClassVar[float] = 0.096226
     call: ClassVar[str] = "torch.sigmoid({})"
 
     def size(self, input_size: float) -> float:
         return 1 / (1 + math.exp(-input_size))
+
+
+class Step(Elementwise):
+    """1 where x > 0, and else 0. It has no Lipschitz constant, so the check rejects it."""
+
+    slope: ClassVar[float] = math.inf
+    bend: ClassVar[None] = None
+    call: ClassVar[str] = "F.relu(torch.sign({}))"
+
+    def size(self, input_size: float) -> float:
+        return 1.0
+
+
+class SquaredReLU(Bond):
+    """max(x, 0)²."""
+
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        root, size = math.sqrt(inputs[0].type.channels), inputs[0].size
+        return Constants(root * size * size, (2 * root * size,), [[2 * root]])
+
+    def nominal(self, inputs: Sequence[Operand]) -> Constants:
+        size = inputs[0].size
+        return Constants(size * size, (2 * max(size, 1.0),), [[2.0]])
+
+    def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
+        return ("no channel dominates the input of `SquaredReLU`",)
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return f"F.relu({arguments[0]}).square()"
+
+
+class Dropout(Bond):
+    """In training, zeroes each entry with probability `p`, and divides the rest by 1 - p."""
+
+    p: Annotated[float, Field(ge=0, lt=1, description="a number from 0 to just under 1")]
+
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        gain = 1 / (1 - self.p)
+        return Constants(gain * inputs[0].size, (gain,), slices=inputs[0].slices)
+
+    def nominal(self, inputs: Sequence[Operand]) -> Constants:
+        return Constants(inputs[0].size, (1.0,), slices=inputs[0].slices)
+
+    def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
+        return ("`Dropout` is off, as it is in evaluation",) if self.p else ()
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return f"F.dropout({arguments[0]}, {self.p!r}, self.training)"

@@ -1,34 +1,66 @@
 """Bonds that set the size of their input."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
-from modspec.primitives.base import Bond, Constants, Positive
+from modspec.primitives.base import Bond, Constants, Operand, Positive
 from modspec.shapes import Shape
 
-_FLOAT32_EPSILON = 2.0**-23
+# The second derivative of x / √(|x|² + 1) is largest at |x| = 1/2, and that of x / |x| on the
+# unit sphere is 2/√3.
+_BEND, _BEND_AT_SIZE_1 = 0.858651, 1.154701
 
 
-class RMSNorm(Bond):
-    """x / √(mean(x²) + eps) over the channels, with no gain. The default `eps` is torch's."""
+class Normalization(Bond):
+    eps: Positive
 
-    eps: Positive = _FLOAT32_EPSILON
+    @property
+    @abstractmethod
+    def function(self) -> str: ...
 
-    def true(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        root = math.sqrt(self.eps)
-        return Constants(math.sin(math.atan2(sizes[0], root)), (1 / root,))
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        root, size = math.sqrt(self.eps), inputs[0].size
+        output = math.sin(math.atan2(size, root)) if size > 1e-9 * root else size * (1 / root)
+        return Constants(output, (1 / root,), [[_BEND / self.eps]])
 
-    def nominal(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        return Constants(1.0, (1.0,))
+    def nominal(self, inputs: Sequence[Operand]) -> Constants:
+        return Constants(1.0, (1.0,), [[_BEND_AT_SIZE_1]])
 
-    def assumptions(self) -> tuple[str, ...]:
-        return () if self.eps >= 1 else ("the input of `RMSNorm` has an RMS of about 1 or more",)
+    def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
+        return (
+            () if self.eps >= 1 else (f"the input of `{self.name}` has an RMS of about 1 or more",)
+        )
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
-        x, rest = arguments[0], f"({inputs[0].channels},)"
-        if self.eps != _FLOAT32_EPSILON:
-            rest += f", eps={self.eps!r}"
-        if inputs[0].kind == "image":
-            axis = -len(inputs[0].axes)
-            return f"F.rms_norm(torch.movedim({x}, {axis}, -1), {rest}).movedim(-1, {axis})"
-        return f"F.rms_norm({x}, {rest})"
+        x, axis = arguments[0], inputs[0].channel_axis
+        rest = f"({inputs[0].channels},){self.keywords('eps')}"
+        if axis == -1:
+            return f"{self.function}({x}, {rest})"
+        return f"{self.function}(torch.movedim({x}, {axis}, -1), {rest}).movedim(-1, {axis})"
+
+
+class RMSNorm(Normalization):
+    """x / √(mean(x²) + eps) over the channels, with no gain. The default `eps` is torch's."""
+
+    eps: Positive = 2.0**-23
+    function: ClassVar[str] = "F.rms_norm"
+
+
+class LayerNorm(Normalization):
+    """`RMSNorm` after subtracting the channels' mean. For torch's own, add `>> Gain >> Bias`."""
+
+    eps: Positive = 1e-5
+    function: ClassVar[str] = "F.layer_norm"
+
+
+class Softmax(Bond):
+    """The softmax over the channels."""
+
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        root = math.sqrt(inputs[0].type.channels)
+        return Constants(1 / root, (0.5,), [[root]])
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return f"F.softmax({arguments[0]}, {inputs[0].channel_axis})"

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from modspec import limits
-from modspec.primitives.base import Bond, Constants, Count, Misfit
+from modspec.primitives.base import Bond, Constants, Count, Misfit, Operand, time_axes
 from modspec.shapes import Shape, TensorType
 
 
@@ -15,12 +14,10 @@ class Flatten(Bond):
         lengths = [axis for axis in inputs[0].axes if isinstance(axis, int)]
         if len(lengths) < len(inputs[0].axes):
             raise Misfit("needs axes of known length", "give the input's `?` axis a length")
-        if math.prod(lengths) > limits.AXIS_LENGTH:
-            raise Misfit(f"can make at most {limits.AXIS_LENGTH} channels", "feed it fewer")
         return TensorType(kind="float", axes=(math.prod(lengths),))
 
-    def true(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        return Constants(sizes[0], (1.0,))
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        return Constants(inputs[0].size, (1.0,))
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"torch.flatten({arguments[0]}, {-len(inputs[0].axes)})"
@@ -46,14 +43,15 @@ class Heads(Bond):
         axes = (*outer, self.n, time, x.channels // self.n)
         return TensorType(kind="float", axes=axes, has_heads=True)
 
-    def true(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        return Constants(math.sqrt(self.n) * sizes[0], (math.sqrt(self.n),))
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        gain = math.sqrt(self.n // math.gcd(self.n, inputs[0].slices))
+        return Constants(gain * inputs[0].size, (gain,))
 
-    def nominal(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        return Constants(sizes[0], (1.0,))
+    def nominal(self, inputs: Sequence[Operand]) -> Constants:
+        return Constants(inputs[0].size, (1.0,))
 
-    def assumptions(self) -> tuple[str, ...]:
-        return ("the heads of `Heads` share the size evenly",) if self.n > 1 else ()
+    def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
+        return ("the heads of `Heads` share the size evenly",) if inputs[0].slices % self.n else ()
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"split_heads({arguments[0]}, {self.n})"
@@ -71,17 +69,8 @@ class MergeHeads(Bond):
         *outer, heads, time, _ = x.axes
         return TensorType(kind="float", axes=(*outer, time, int(heads) * x.channels))
 
-    def true(self, inputs: Shape, sizes: Sequence[float]) -> Constants:
-        return Constants(sizes[0], (1.0,))
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        return Constants(inputs[0].size, (1.0,))
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"merge_heads({arguments[0]})"
-
-
-def time_axes(x: TensorType) -> tuple[int | str, ...]:
-    """The axes before the channels, the last of which is time."""
-    if len(x.axes) < 2:
-        raise Misfit(
-            "needs a time axis before the channels", "declare the input as `float[?time, channels]`"
-        )
-    return x.axes[:-1]

@@ -1,11 +1,14 @@
-"""torch's layers, started at norm 1."""
+"""torch's layers, started at norm `init`, and the few that torch lacks."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .cache import Cache
 from .layout import assign_whole_
+from .norms import PerTap, Spectral
 from .scaling import unit_rows_
 from .tuning import working_dtype
 
@@ -14,36 +17,70 @@ def _gaussian_like(weight: Tensor) -> Tensor:
     return torch.randn(weight.shape, dtype=working_dtype(weight), device=weight.device)
 
 
+def _start_orthogonal_(weight: Tensor, bias: Tensor | None, norm: Spectral, init: float) -> None:
+    noise = norm.matrices(_gaussian_like(weight)[None])
+    tall = noise.shape[-2] > noise.shape[-1]
+    basis, triangle = torch.linalg.qr(noise if tall else noise.mT)
+    # With QR's own choice of signs the basis would not be uniformly distributed.
+    basis = basis * torch.where(triangle.diagonal(dim1=-2, dim2=-1) < 0, -1, 1).unsqueeze(-2)
+    unit = norm.from_matrices(basis if tall else basis.mT, (1, *weight.shape))[0]
+    assign_whole_(weight, init * norm.radius(weight.shape) * unit)
+    if bias is not None:
+        nn.init.zeros_(bias)
+
+
 class Linear(nn.Linear):
-    """Starts as an orthogonal matrix, scaled so that it can keep its input's RMS."""
+    """Starts with each head's rows orthogonal, and scaled so that they can keep an input's RMS."""
+
+    def __init__(
+        self, inputs: int, outputs: int, bias: bool = True, heads: int = 1, init: float = 1.0
+    ) -> None:
+        self._start = Spectral(heads), init
+        super().__init__(inputs, outputs, bias)
 
     def reset_parameters(self) -> None:
-        tall = self.out_features > self.in_features
-        noise = _gaussian_like(self.weight)
-        basis, triangle = torch.linalg.qr(noise if tall else noise.T)
-        # With QR's own choice of signs the basis would not be uniformly distributed.
-        basis = basis * torch.where(triangle.diagonal() < 0, -1, 1)
-        radius = math.sqrt(self.out_features / self.in_features)
-        assign_whole_(self.weight, radius * (basis if tall else basis.T))
-        if self.bias is not None:
-            nn.init.zeros_(self.bias)
+        _start_orthogonal_(self.weight, self.bias, *self._start)
+
+
+class _OrthogonalKernel(nn.modules.conv._ConvNd):
+    def __init__(self, *sizes: Any, per_tap: bool = False, init: float = 1.0, **rest: Any) -> None:
+        self._start = (PerTap if per_tap else Spectral)(rest.get("groups", 1)), init
+        super().__init__(*sizes, **rest)
+
+    def reset_parameters(self) -> None:
+        _start_orthogonal_(self.weight, self.bias, *self._start)
+
+
+class Conv1d(_OrthogonalKernel, nn.Conv1d):
+    pass
+
+
+class Conv2d(_OrthogonalKernel, nn.Conv2d):
+    pass
 
 
 class Embedding(nn.Embedding):
-    """Starts with rows of RMS 1."""
+    """Starts with rows of RMS `init`."""
+
+    def __init__(self, count: int, width: int, init: float = 1.0) -> None:
+        self._init = init
+        super().__init__(count, width, _weight=torch.empty(count, width))
+        self._add_parameters()
+        self.reset_parameters()
+
+    def _add_parameters(self) -> None:
+        pass
 
     def reset_parameters(self) -> None:
         rows = unit_rows_(_gaussian_like(self.weight))
-        assign_whole_(self.weight, math.sqrt(self.embedding_dim) * rows)
+        assign_whole_(self.weight, self._init * math.sqrt(self.embedding_dim) * rows)
 
 
 class BiasedEmbedding(Embedding):
     """An embedding with one more vector, which is added to every row."""
 
-    def __init__(self, count: int, width: int) -> None:
-        super().__init__(count, width, _weight=torch.empty(count, width))
-        self.bias = nn.Parameter(torch.empty(width))
-        self.reset_parameters()
+    def _add_parameters(self) -> None:
+        self.bias = nn.Parameter(torch.empty(self.embedding_dim))
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -51,6 +88,18 @@ class BiasedEmbedding(Embedding):
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input) + self.bias
+
+
+class Positions(Embedding):
+    """One row for each position in time, whatever is there."""
+
+    def forward(self, input: Tensor, cache: Cache | None = None) -> Tensor:
+        leading = input.shape[:-1] if input.is_floating_point() else input.shape
+        start = cache.start if cache else 0
+        stop = start + leading[-1]
+        if stop > self.num_embeddings:
+            raise ValueError(f"the model has {self.num_embeddings} positions, and was given {stop}")
+        return self.weight[start:stop].expand(*leading, -1)
 
 
 class Bias(nn.Module):
@@ -66,3 +115,18 @@ class Bias(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.bias.view(-1, *[1] * self.trailing_axes)
+
+
+class Gain(nn.Module):
+    """Multiplies each channel by a number."""
+
+    def __init__(self, channels: int, trailing_axes: int = 0, init: float = 1.0) -> None:
+        super().__init__()
+        self.trailing_axes, self._init = trailing_axes, init
+        self.weight = nn.Parameter(torch.full((channels,), float(init)))
+
+    def reset_parameters(self) -> None:
+        nn.init.constant_(self.weight, self._init)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.weight.view(-1, *[1] * self.trailing_axes)

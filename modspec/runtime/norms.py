@@ -45,29 +45,67 @@ class Norm(ABC):
 
 @dataclass(frozen=True)
 class Spectral(Norm):
-    """The most that a matrix can multiply the RMS of its input by."""
+    """The most that a matrix can multiply the RMS of its input by.
+
+    The rows are cut into `slices` matrices, and the largest norm counts. A kernel's other axes
+    all go into the columns.
+    """
+
+    slices: int = 1
+
+    def matrices(self, stack: Tensor) -> Tensor:
+        """From a stack of weights to [weights, matrices, rows, columns]."""
+        return stack.reshape(len(stack), self.slices, stack.shape[1] // self.slices, -1)
+
+    def from_matrices(self, matrices: Tensor, shape: Sequence[int]) -> Tensor:
+        """Back to a stack of this `shape`."""
+        return matrices.reshape(*shape)
 
     def radius(self, shape: Sequence[int]) -> float:
-        return math.sqrt(shape[0] / shape[1])
+        return math.sqrt(shape[0] / self.slices / math.prod(shape[1:]))
 
     def measure(self, weight: Tensor) -> Tensor:
-        return torch.linalg.svdvals(weight.double()).max()  # type: ignore[no-any-return]
+        return self._singular_values(weight).max()
 
     def dual(self, gradient: Tensor) -> Tensor:
-        return torch.linalg.svdvals(gradient.double()).sum()  # type: ignore[no-any-return]
+        return self._singular_values(gradient).sum()
 
     def dualize(self, gradient: Tensor) -> Tensor:
-        left, values, right = torch.linalg.svd(gradient.double(), full_matrices=False)
+        matrices = self.matrices(gradient.double()[None])
+        left, values, right = torch.linalg.svd(matrices, full_matrices=False)
         # Directions no stronger than the entries' rounding error are not the gradient's own.
         precision = torch.finfo(torch.promote_types(gradient.dtype, torch.float32)).eps
-        noise = 8 * precision * torch.linalg.vector_norm(values)
-        return (left * (values > noise)) @ right  # type: ignore[no-any-return]
+        noise = 8 * precision * torch.linalg.vector_norm(values, dim=-1, keepdim=True)
+        polar = (left * (values > noise)[..., None, :]) @ right
+        return self.from_matrices(polar, (1, *gradient.shape))[0]
 
     def dualize_stack_(self, stack: Tensor, method: Method) -> Tensor:
-        return orthogonalize_(stack, method)
+        polar = orthogonalize_(self.matrices(stack).flatten(0, 1), method)
+        return self.from_matrices(polar, stack.shape)
 
     def normalize_stack_(self, stack: Tensor, method: Method) -> Tensor:
-        return spectral_normalize_(stack.unsqueeze(1), method).squeeze(1)
+        return self.from_matrices(spectral_normalize_(self.matrices(stack), method), stack.shape)
+
+    def _singular_values(self, weight: Tensor) -> Tensor:
+        values: Tensor = torch.linalg.svdvals(self.matrices(weight.double()[None]))
+        return values
+
+
+@dataclass(frozen=True)
+class PerTap(Spectral):
+    """For a kernel: the number of its taps, times the largest spectral norm of one."""
+
+    def matrices(self, stack: Tensor) -> Tensor:
+        count, out, channels = stack.shape[:3]
+        taps = stack.reshape(count, self.slices, out // self.slices, channels, -1).movedim(-1, 2)
+        return taps.flatten(1, 2).contiguous()
+
+    def from_matrices(self, matrices: Tensor, shape: Sequence[int]) -> Tensor:
+        taps = matrices.reshape(-1, math.prod(shape[3:]), *matrices.shape[-2:])
+        return taps.movedim(1, -1).reshape(*shape)
+
+    def radius(self, shape: Sequence[int]) -> float:
+        return math.sqrt(shape[0] / self.slices / shape[1]) / math.prod(shape[2:])
 
 
 @dataclass(frozen=True)
@@ -95,3 +133,26 @@ class RowRMS(Norm):
         rows = divide_by_peak_(stack.view(len(stack), -1, stack.shape[-1]), (1, 2))
         longest = rows.norm(dim=2, keepdim=True).amax(1, keepdim=True)
         return rows.div_(divisor(longest)).view_as(stack)
+
+
+@dataclass(frozen=True)
+class MaxAbs(Norm):
+    """The largest magnitude of an entry."""
+
+    def radius(self, shape: Sequence[int]) -> float:
+        return 1.0
+
+    def measure(self, weight: Tensor) -> Tensor:
+        return weight.double().abs().max()
+
+    def dual(self, gradient: Tensor) -> Tensor:
+        return gradient.double().abs().sum()
+
+    def dualize(self, gradient: Tensor) -> Tensor:
+        return gradient.double().sign()
+
+    def dualize_stack_(self, stack: Tensor, method: Method) -> Tensor:
+        return stack.div_(divisor(stack.abs()))
+
+    def normalize_stack_(self, stack: Tensor, method: Method) -> Tensor:
+        return divide_by_peak_(stack, -1)

@@ -15,6 +15,8 @@ class Weight:
     norm: Norm
     scale: float
     """How far it moves, in its own norm, in a step of modular norm 1. Zero if it is frozen."""
+    bound: float | None = None
+    """The norm that the optimizer keeps it within."""
 
     @property
     def radius(self) -> float:
@@ -27,8 +29,9 @@ def repeated(
     shape: tuple[int, ...],
     norm: Norm,
     scale: float | Sequence[float],
+    bound: float | None = None,
 ) -> list[Weight]:
     """The copies of a weight inside repeats, with one scale for all or one for each."""
     keys = [pattern.format(*index) for index in itertools.product(*indices)]
     scales = scale if isinstance(scale, Sequence) else [scale] * len(keys)
-    return [Weight(key, shape, norm, each) for key, each in zip(keys, scales, strict=True)]
+    return [Weight(key, shape, norm, each, bound) for key, each in zip(keys, scales, strict=True)]

@@ -8,8 +8,7 @@ from lark import Lark, Token, Tree, UnexpectedInput, v_args
 from lark.tree import Meta
 from lark.visitors import Transformer_NonRecursive
 
-from modspec import limits
-from modspec.diagnostics import START, Span, error
+from modspec.diagnostics import Span
 from modspec.syntax import tree
 from modspec.syntax.mistakes import explain, span_of
 
@@ -25,50 +24,53 @@ def parser(*, strict: bool = False) -> Lark:
         grammar_file("modspec.lark"),
         parser="lalr",
         lexer="basic",
-        start=["spec", "series"],
+        start=["spec", "expression"],
         propagate_positions=True,
         strict=strict,
     )
 
 
-def parse_spec(source: str) -> tree.Spec:
-    spec: tree.Spec = _parse(source, "spec")
+def parse_spec(source: str, file: str = "") -> tree.Spec:
+    spec: tree.Spec = _parse(source, "spec", file)
     return spec
 
 
 def parse_expression(source: str) -> tree.Expression:
-    expression: tree.Expression = _parse(source, "series")
+    expression: tree.Expression = _parse(source, "expression", "")
     return expression
 
 
-def _parse(source: str, start: str) -> Any:
-    if len(source) > limits.SOURCE_CHARACTERS:
-        raise error(
-            "too-large",
-            f"the spec is longer than {limits.SOURCE_CHARACTERS:,} characters",
-            START,
-            "write repeated parts once, with `module` and `Repeat`",
-        )
+def _parse(source: str, start: str, file: str) -> Any:
     try:
         parsed: Tree[Token] = parser().parse(source, start)
     except UnexpectedInput as unexpected:
-        raise explain(unexpected, parser()) from None
-    return _TreeBuilder().transform(parsed)
-
-
-def _span(meta: Meta) -> Span:
-    return Span(meta.line, meta.column, meta.end_line, meta.end_column)
+        raise explain(unexpected, parser(), file) from None
+    return _TreeBuilder(file).transform(parsed)
 
 
 @v_args(meta=True, inline=False)
 class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
     """One method for each rule of the grammar."""
 
-    def spec(self, _: Meta, declarations: list[Any]) -> tree.Spec:
-        def every(kind: type) -> tuple[Any, ...]:
-            return tuple(each for each in declarations if isinstance(each, kind))
+    def __init__(self, file: str) -> None:
+        super().__init__(visit_tokens=False)
+        self._file = file
 
-        return tree.Spec(*map(every, (tree.Param, tree.Input, tree.Module, tree.Model)))
+    def _span(self, meta: Meta) -> Span:
+        return Span(meta.line, meta.column, meta.end_line, meta.end_column, self._file)
+
+    def spec(self, _: Meta, items: list[Any]) -> tree.Spec:
+        uses = tuple(item for item in items if isinstance(item, tree.Word))
+        return tree.Spec(uses, tuple(item for item in items if isinstance(item, tree.Declaration)))
+
+    def use(self, _: Meta, children: list[Token]) -> tree.Word:
+        return tree.Word(children[0][1:-1], span_of(children[0], self._file))
+
+    def shared(self, _: Meta, children: list[Any]) -> tree.Shared:
+        return tree.Shared(*children)
+
+    def value(self, _: Meta, children: list[Any]) -> tree.Value:
+        return tree.Value(*children)
 
     def param(self, _: Meta, children: list[Any]) -> tree.Param:
         return tree.Param(*children)
@@ -78,7 +80,8 @@ class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
         return tree.Input(name, kind, tuple(axes))
 
     def module(self, _: Meta, children: list[Any]) -> tree.Module:
-        return tree.Module(*children)
+        name, parameters, body = children
+        return tree.Module(name, body, parameters)
 
     def model(self, _: Meta, children: list[Any]) -> tree.Model:
         return tree.Model(*children)
@@ -90,43 +93,58 @@ class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
         return tree.Parameter(*children)
 
     def series(self, meta: Meta, stages: list[Any]) -> tree.Series:
-        return tree.Series(_span(meta), tuple(stages))
+        return tree.Series(self._span(meta), tuple(stages))
 
     def labelled(self, meta: Meta, children: list[Any]) -> tree.Labelled:
         label, body = children
-        return tree.Labelled(_span(meta), (body,), label)
+        return tree.Labelled(self._span(meta), (body,), label)
 
     def sum(self, meta: Meta, children: list[Any]) -> tree.Arithmetic:
-        return tree.Arithmetic(_span(meta), tuple(children[::2]), tuple(children[1::2]))
+        return tree.Arithmetic(self._span(meta), tuple(children[::2]), tuple(children[1::2]))
 
-    product = power = sum
+    either = both = comparison = product = power = sum
+
+    def conditional(self, meta: Meta, children: list[Any]) -> tree.Conditional:
+        return tree.Conditional(self._span(meta), tuple(children))
+
+    def binding(self, meta: Meta, children: list[Any]) -> tree.Binding:
+        name, *operands = children
+        return tree.Binding(self._span(meta), tuple(operands), name)
+
+    def logical_not(self, meta: Meta, children: list[Any]) -> tree.Not:
+        return tree.Not(self._span(meta), tuple(children))
 
     def negation(self, meta: Meta, children: list[Any]) -> tree.Negation:
-        return tree.Negation(_span(meta), tuple(children))
+        return tree.Negation(self._span(meta), tuple(children))
 
     def brackets(self, meta: Meta, children: list[Any]) -> Any:
-        return children[0] if len(children) == 1 else tree.Parallel(_span(meta), tuple(children))
+        return (
+            children[0] if len(children) == 1 else tree.Parallel(self._span(meta), tuple(children))
+        )
 
     def call(self, meta: Meta, children: list[Any]) -> tree.Call:
         name, *arguments = children
-        return tree.Call(_span(meta), tree.Reference(name.span, name.text), tuple(arguments))
+        return tree.Call(self._span(meta), tree.Reference(name.span, name.text), tuple(arguments))
 
     def argument(self, _: Meta, children: list[Any]) -> tree.Argument:
         return tree.Argument(*children)
 
     def reference(self, meta: Meta, children: list[Token]) -> tree.Reference:
-        return tree.Reference(_span(meta), str(children[0]))
+        return tree.Reference(self._span(meta), str(children[0]))
 
     def number(self, meta: Meta, children: list[Token]) -> tree.Number:
-        return tree.Number(_span(meta), str(children[0]))
+        return tree.Number(self._span(meta), str(children[0]))
+
+    def text(self, meta: Meta, children: list[Token]) -> tree.Text:
+        return tree.Text(self._span(meta), children[0][1:-1])
 
     def true(self, meta: Meta, _: list[Any]) -> tree.Boolean:
-        return tree.Boolean(_span(meta), True)
+        return tree.Boolean(self._span(meta), True)
 
     def false(self, meta: Meta, _: list[Any]) -> tree.Boolean:
-        return tree.Boolean(_span(meta), False)
+        return tree.Boolean(self._span(meta), False)
 
     def name(self, _: Meta, children: list[Token]) -> tree.Word:
-        return tree.Word(str(children[0]), span_of(children[0]))
+        return tree.Word(str(children[0]), span_of(children[0], self._file))
 
-    label = additive = multiplicative = exponent = dynamic_axis = name
+    label = operator = dynamic_axis = name

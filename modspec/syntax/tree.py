@@ -1,7 +1,7 @@
 """The syntax tree: what was written, before any name has a meaning."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from modspec.diagnostics import Span
 
@@ -24,6 +24,11 @@ class Expression:
 
 @dataclass(frozen=True)
 class Number(Expression):
+    text: str
+
+
+@dataclass(frozen=True)
+class Text(Expression):
     text: str
 
 
@@ -73,6 +78,21 @@ class Negation(Compound):
     """`-a`"""
 
 
+class Not(Compound):
+    """`not a`"""
+
+
+class Conditional(Compound):
+    """`if a then b else c`"""
+
+
+@dataclass(frozen=True)
+class Binding(Compound):
+    """`let name = a in b`"""
+
+    name: Word
+
+
 @dataclass(frozen=True)
 class Labelled(Compound):
     label: Word
@@ -85,15 +105,36 @@ class Arithmetic(Compound):
     operators: tuple[Word, ...]
 
 
-class Param(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Declaration:
     name: Word
-    value: Expression
 
 
-class Input(NamedTuple):
-    name: Word
+@dataclass(frozen=True, eq=False)
+class Input(Declaration):
     kind: Word
     axes: tuple[Expression | Word, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Equation(Declaration):
+    body: Expression
+
+
+class Param(Equation):
+    """`param name = body`"""
+
+
+class Shared(Equation):
+    """`shared name = body`"""
+
+
+class Value(Equation):
+    """`let name = body`"""
+
+
+class Model(Equation):
+    """`model name = body`"""
 
 
 class Parameter(NamedTuple):
@@ -101,20 +142,18 @@ class Parameter(NamedTuple):
     default: Expression | None
 
 
-class Module(NamedTuple):
-    name: Word
+@dataclass(frozen=True, eq=False)
+class Module(Equation):
     parameters: tuple[Parameter, ...]
-    body: Expression
 
 
-class Model(NamedTuple):
-    name: Word
-    body: Expression
+Kind = TypeVar("Kind", bound=Declaration)
 
 
 @dataclass(frozen=True)
 class Spec:
-    params: tuple[Param, ...]
-    inputs: tuple[Input, ...]
-    modules: tuple[Module, ...]
-    models: tuple[Model, ...]
+    uses: tuple[Word, ...]
+    declarations: tuple[Declaration, ...]
+
+    def every(self, kind: type[Kind]) -> list[Kind]:
+        return [each for each in self.declarations if isinstance(each, kind)]

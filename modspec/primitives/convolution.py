@@ -1,0 +1,90 @@
+"""Convolutions."""
+
+import math
+from abc import abstractmethod
+
+from modspec.primitives.base import (
+    Atom,
+    AtomWeight,
+    Count,
+    Decoding,
+    Flag,
+    Misfit,
+    StartingNorm,
+    bias_weight,
+    time_axes,
+)
+from modspec.primitives.windows import Extent, Margin, for_each_axis, slid, spatial_axes
+from modspec.shapes import Axis, Shape, TensorType
+
+
+class Convolution(Atom):
+    out: Count
+    kernel: Extent
+    stride: Extent = 1
+    padding: Margin = 0
+    groups: Count = 1
+    dilation: Extent = 1
+    bias: Flag = False
+    per_tap: Flag = False
+    init: StartingNorm = 1.0
+
+    @abstractmethod
+    def sliding_axes(self, x: TensorType) -> tuple[Axis, ...]: ...
+
+    def output(self, inputs: Shape) -> TensorType:
+        (x,) = inputs
+        if x.channels % self.groups or self.out % self.groups:
+            problem = f"cannot share {x.channels} and {self.out} channels in {self.groups} groups"
+            raise Misfit(problem, "make `groups` divide both")
+        axes = self.sliding_axes(x)
+        settings = (self.kernel, self.stride, self.padding, self.dilation)
+        windows = zip(axes, *(for_each_axis(setting, axes) for setting in settings), strict=True)
+        slid_axes = [slid(axis, d * (k - 1) + 1, s, p) for axis, k, s, p, d in windows]
+        new = (self.out, *slid_axes) if x.kind == "image" else (*slid_axes, self.out)
+        return TensorType(kind=x.kind, axes=new)
+
+    def decoding(self, inputs: Shape, axis: str) -> Decoding:
+        return "acausal"
+
+    def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
+        kernel = for_each_axis(self.kernel, self.sliding_axes(input))
+        slices = f"slices={self.groups}" if self.groups > 1 else ""
+        norm = f"{'PerTap' if self.per_tap else 'Spectral'}({slices})"
+        weight = AtomWeight("weight", (self.out, input.channels // self.groups, *kernel), norm)
+        return (weight, bias_weight(self.out)) if self.bias else (weight,)
+
+    def multiply_adds(self, inputs: Shape, length: int) -> int:
+        return self.output(inputs).positions(length) * math.prod(self.weights(inputs[0])[0].shape)
+
+    def emit(self, input: TensorType) -> str:
+        options = self.keywords("stride", "padding", "dilation", "groups", "per_tap", "init")
+        bias = "" if self.bias else ", bias=False"
+        return f"{self.name}({input.channels}, {self.out}, {self.kernel}{options}{bias})"
+
+
+class Conv1d(Convolution):
+    """torch's convolution, over the length of an `image[channels, length]` or the time of a
+    `float[time, channels]`."""
+
+    def sliding_axes(self, x: TensorType) -> tuple[Axis, ...]:
+        if x.kind == "image":
+            return spatial_axes(x, 1)
+        if len(time_axes(x)) > 1:
+            raise Misfit("takes one axis besides the channels", "feed it `float[?time, channels]`")
+        return time_axes(x)
+
+    def emit_call(self, input: TensorType, layer: str, arguments: str) -> str:
+        if input.kind == "image":
+            return f"{layer}({arguments})"
+        return f"{layer}(torch.transpose({arguments}, -1, -2)).mT"
+
+
+class Conv2d(Convolution):
+    """torch's convolution. A pair such as `kernel = (3, 5)` is height, then width. The kernel is
+    normed as one matrix a group, or with `per_tap = true` as one for each of its positions."""
+
+    kinds = ("image",)
+
+    def sliding_axes(self, x: TensorType) -> tuple[Axis, ...]:
+        return spatial_axes(x, 2)

@@ -1,0 +1,53 @@
+"""Bonds that make one tensor of several."""
+
+import math
+from collections.abc import Sequence
+
+from modspec.primitives.base import Bond, Constants, Misfit, Operand
+from modspec.shapes import Shape, TensorType
+
+
+class Multiply(Bond):
+    """The elementwise product of a pair. `a * b` is short for `(a, b) >> Multiply`."""
+
+    arity = 2
+    is_product = True
+
+    def output(self, inputs: Shape) -> TensorType:
+        if inputs[0] != inputs[1]:
+            raise Misfit("needs two tensors of one shape", "make both equal: nothing broadcasts")
+        return inputs[0]
+
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        root, a, b = math.sqrt(inputs[0].type.channels), inputs[0].size, inputs[1].size
+        return Constants(root * a * b, (root * b, root * a), [[0, root], [root, 0]])
+
+    def nominal(self, inputs: Sequence[Operand]) -> Constants:
+        a, b = inputs[0].size, inputs[1].size
+        return Constants(a and b and a * b, (max(b, 1.0), max(a, 1.0)), [[0, 1], [1, 0]])
+
+    def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
+        return ("no channel dominates the factors of a product",)
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return " * ".join(arguments)
+
+
+class Concat(Bond):
+    """Joins a tuple along the channels."""
+
+    arity = None
+
+    def output(self, inputs: Shape) -> TensorType:
+        if len({x.with_channels(1) for x in inputs}) > 1:
+            raise Misfit("needs tensors that differ only in their channels", "make the rest equal")
+        return inputs[0].with_channels(sum(x.channels for x in inputs))
+
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        channels = sum(x.type.channels for x in inputs)
+        shares = [x.type.channels / channels for x in inputs]
+        square = sum(share * x.size * x.size for share, x in zip(shares, inputs, strict=True))
+        return Constants(square**0.5, tuple(map(math.sqrt, shares)))
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return f"torch.cat([{', '.join(arguments)}], {inputs[0].channel_axis})"

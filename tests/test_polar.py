@@ -46,6 +46,12 @@ def test_norm_and_efficiency(shape, accurate, least):
     assert efficiencies.min() >= least
 
 
+def test_a_stack_larger_than_the_cache_gives_what_each_matrix_does_alone():
+    gradients = torch.randn(70, 64, 64)
+    alone = [orthogonalize_(each[None].clone(), Method())[0] for each in gradients]
+    torch.testing.assert_close(orthogonalize_(gradients, Method()), torch.stack(alone))
+
+
 @pytest.mark.parametrize("shape", [(64, 64), (96, 384), (384, 96), (160, 160)], ids=str)
 def test_half_precision_on_badly_conditioned_matrices(shape, gpu_tuning):
     gradients = hard_matrices(*shape)

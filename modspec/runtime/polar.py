@@ -45,7 +45,11 @@ def orthogonalize_(stack: Tensor, method: Method) -> Tensor:
     passes = _gram_passes(quintics) if long > _LONG_RATIO * short else [[q] for q in quintics]
     if tuning.tensor_cores and not accurate:
         return newton_schulz(stack, passes, torch.float16, method.product)
-    return newton_schulz(stack, passes, stack.dtype, full_product)
+    if tuning.cache_elements is None:
+        return newton_schulz(stack, passes, stack.dtype, full_product)
+    for part in stack.split(max(1, tuning.cache_elements // (short * long))):
+        part.copy_(newton_schulz(part, passes, stack.dtype, full_product))
+    return stack
 
 
 def _gram_passes(quintics: Sequence[Quintic]) -> list[Sequence[Quintic]]:

@@ -14,12 +14,14 @@ class Tuning:
     tensor_cores: bool = False
     """Products are fastest in float16, and may be rounded to its precision even in float32."""
     fast_cholesky: bool = False
+    cache_elements: int | None = None
+    """Iterating on this many elements at a time keeps them in the processor's cache."""
     asynchronous: bool = False
     """The host runs ahead of the device, so a step must never read a tensor's value."""
 
 
 TUNINGS = {
-    "cpu": Tuning(batch_elements=2**20 * 5 // 2, fast_cholesky=True),
+    "cpu": Tuning(batch_elements=2**20 * 5 // 2, fast_cholesky=True, cache_elements=2**18),
     "cuda": Tuning(batch_elements=2**27, tensor_cores=True, asynchronous=True),
 }
 

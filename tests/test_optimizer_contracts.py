@@ -13,7 +13,7 @@ from torch.distributed.checkpoint.state_dict import (
     set_optimizer_state_dict,
 )
 
-from support import MIXED, assert_identical, net, set_gradients, snapshot, step_taken
+from support import MIXED, ROOT, assert_identical, net, set_gradients, snapshot, step_taken
 
 
 def train(model, optimizer, steps):
@@ -109,6 +109,20 @@ def test_a_capture_that_would_replay_wrongly_is_refused(mixed, monkeypatch):
         warm.step()
 
 
+def test_a_stored_checkpoint_of_format_1_still_loads(load):
+    """It was saved after one step on these gradients, with momentum 1/2 and beta2 3/4."""
+    gradients = [torch.arange(6.0).view(2, 3), torch.tensor([-2.0, 4])]
+    package = load(net("only: Linear(2, bias = true)", "float[3]"))
+    model = package.Net()
+    optimizer = package.NetOptimizer(model, base="adam")
+    stored = torch.load(ROOT / "tests" / "optimizer_format_1.pt", weights_only=True)
+    optimizer.load_state_dict(stored)
+    expected = [{"momentum_buffer": g / 2, "gradient_rms": g.abs() / 2} for g in gradients]
+    assert_identical(list(optimizer.state.values()), expected)
+    assert [optimizer.param_groups[0][key] for key in ("lr", "weight_decay")] == [0.25, 0.125]
+    train(model, optimizer, range(1))
+
+
 def test_old_scales_never_override_the_specs(mixed, load):
     heavier = load(MIXED.replace("bias = true", "bias = true, mass = 20"))
     model = heavier.Net()
@@ -156,6 +170,16 @@ def test_closures_and_grad_scaler(mixed):
     scaler.scale(loss).backward()
     scaler.step(mixed.NetOptimizer(other))
     assert_identical(snapshot(other), snapshot(model))
+
+
+def test_an_overflow_under_grad_scaler_lowers_the_scale_and_moves_nothing(mixed):
+    model, scaler = mixed.Net(), torch.amp.GradScaler("cpu", init_scale=8)
+    optimizer, before = mixed.NetOptimizer(model), snapshot(model)
+    scaler.scale(model(torch.randint(7, (4, 6))).sum() * torch.inf).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    assert_identical(snapshot(model), before)
+    assert scaler.get_scale() == 4
 
 
 def test_state_is_ready_at_once_and_a_step_at_rate_0_moves_nothing(either_tuning):

@@ -212,3 +212,31 @@ def test_scratch_memory_is_capped_and_batching_changes_nothing(tower, monkeypatc
     assert max(tensor.numel() for tensor in tensors) == 4 * 40 * 40
     assert all(list(state) == ["momentum_buffer"] for state in optimizer.state.values())
     torch.testing.assert_close(snapshot(other), snapshot(model))
+
+
+@pytest.mark.parametrize("base", ["momentum", "adam"])
+def test_tiny_absent_and_stale_embedding_rows(base, either_tuning):
+    model = either_tuning.Net()
+    optimizer = either_tuning.NetOptimizer(model, 1, 0.25, weight_decay=0, base=base)
+    scale = next(weight.scale for weight in model.weight_plan if weight.key == "embed.weight")
+    sizes = torch.tensor([1e30, 1, 1e-30, 1e-44, 0, 0, 0])
+    model.embed.weight.grad = torch.randn(7, 12) * sizes[:, None]
+    speeds = []
+    for _ in range(130):
+        speeds.append(step_taken(model, optimizer)["embed.weight"].square().mean(1).sqrt() / scale)
+        model.embed.weight.grad.zero_()
+    assert speeds[0].tolist() == pytest.approx([1, 1, 1, 0, 0, 0, 0], abs=1e-4)
+    assert speeds[20][:2].tolist() == pytest.approx([1, 1], abs=1e-4)
+    assert torch.stack(speeds).max() <= 1.001
+    assert not speeds[-1].any()
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 33), (33, 1), (1, 1)])
+def test_a_single_row_or_column_steps_along_its_gradient(inputs, outputs, load):
+    package = load(net(f"only: Linear({outputs})", f"float[{inputs}]"))
+    model = package.Net()
+    set_gradients(model)
+    gradient = model.only.weight.grad.double()
+    expected = (outputs / inputs) ** 0.5 * gradient / gradient.norm()
+    taken = step_taken(model, package.NetOptimizer(model, 1, weight_decay=0))
+    torch.testing.assert_close(taken["only.weight"], expected, atol=1e-6, rtol=1e-5)

@@ -1,0 +1,69 @@
+"""The benchmarks still run. Nothing here looks at a time."""
+
+import os
+import runpy
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from support import ROOT
+
+BENCHMARKS = ROOT / "benchmarks"
+
+
+@pytest.fixture
+def script(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.syspath_prepend(BENCHMARKS)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(BENCHMARKS / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_cpu_benchmark(script):
+    printed = script("cpu.py", "--dry-run")
+    [row, _, _] = (
+        line.split("|") for line in printed.splitlines() if line.startswith("| modspec |")
+    )
+    assert [float(cell) for cell in row[4:6]] == pytest.approx([1, 1], abs=0.01)
+    assert "| tower, depth 20 |" in printed
+
+
+def test_the_baseline_is_torchs_muon_in_float32(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    from contenders import PlainMuon
+
+    start, gradients, ends = torch.randn(24, 8), torch.randn(3, 24, 8), []
+    for muon in (PlainMuon, torch.optim.Muon):
+        weight = start.clone()
+        optimizer = muon([weight], lr=0.5, momentum=0.8, weight_decay=0.2)
+        for weight.grad in gradients:
+            optimizer.step()
+        ends.append(weight)
+    torch.testing.assert_close(*ends, atol=0.03, rtol=0)
+
+
+def test_the_counts_for_many_gpus(script):
+    assert script("scaling.py").count("| HSDP | 512 |") == 2
+
+
+def test_the_gpu_command_without_a_gpu_or_modspec(script, tmp_path):
+    pytest.importorskip("triton")
+    options = ["--dry-run", "--packages", str(tmp_path / "generated")]
+    script("generate.py", *options)
+    (tmp_path / "modspec.py").write_text("raise ImportError")
+    done = subprocess.run(
+        [sys.executable, BENCHMARKS / "gpu.py", *options],
+        capture_output=True,
+        text=True,
+        check=False,
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "| modspec, Triton |" in done.stdout
+    assert "not measured" not in done.stdout

@@ -65,8 +65,8 @@ def schedule(slots: Sequence[Slot], *, dualize: bool) -> list[Round]:
 
 
 def _cost(slot: Slot) -> int:
-    shape = slot.weight.shape
-    return math.prod(shape) * (1 if slot.weight.norm.rowwise else min(shape))
+    rows, columns = slot.weight.shape[0], math.prod(slot.weight.shape[1:])
+    return rows * columns * (1 if slot.weight.norm.rowwise else min(rows, columns))
 
 
 def _kind(slot: Slot) -> tuple[tuple[int, ...], str]:

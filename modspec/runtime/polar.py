@@ -47,7 +47,7 @@ def orthogonalize_(stack: Tensor, method: Method) -> Tensor:
         return newton_schulz(stack, passes, torch.float16, method.product)
     if tuning.cache_elements is None:
         return newton_schulz(stack, passes, stack.dtype, full_product)
-    for part in stack.split(max(1, tuning.cache_elements // (short * long))):
+    for part in torch.split(stack, max(1, tuning.cache_elements // (short * long))):
         part.copy_(newton_schulz(part, passes, stack.dtype, full_product))
     return stack
 

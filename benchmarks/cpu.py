@@ -12,7 +12,7 @@ import torch
 
 import modspec
 from contenders import Contender, PlainMuon, baseline, generated, installed_peers, torch_muon
-from measures import first_step_quality, heading, prepared, seconds
+from measures import first_step_quality, gradient, heading, prepared, seconds
 
 CPU = torch.device("cpu")
 HERE = Path(__file__).parent
@@ -69,6 +69,23 @@ def growth(cases: Sequence[tuple[str, int, int]], rounds: int) -> None:
             print(f"| {name}, depth {depth} | {1e3 * statistics.median(taken):.0f} | {cells} |")
 
 
+def enforcement(widths: Sequence[int], rounds: int) -> None:
+    """The weights start at their bound, so every step has to bring them back."""
+    heading("Enforcing `bound = 1`", "Block of width", "Step, ms", "Ball, times", "Manifold, times")
+    for width in widths:
+        steps = []
+        for constraint in (None, "ball", "manifold"):
+            package = modspec.load(HERE / "blocks.mod", width=width, bounded=bool(constraint))
+            model = package.Net()
+            for weight in model.parameters():
+                weight.grad = gradient(*weight.shape, CPU).clone()
+            steps.append(package.NetOptimizer(model, constraint=constraint or "ball").step)
+        times = [[seconds(step, CPU) for step in steps] for _ in range(1 + rounds)][1:]
+        ratios = (statistics.median(turn[n] / turn[0] for turn in times) for n in (1, 2))
+        free = 1e3 * statistics.median(turn[0] for turn in times)
+        print(f"| {width} | {free:.1f} | {' | '.join(f'{each:.2f}' for each in ratios)} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baseline", type=Path, help="a Python file that defines Float32Muon")
@@ -93,6 +110,7 @@ def main() -> None:
     tower = modspec.load(HERE / "tower.mod", width=narrow, depth=layers)
     compare(f"{layers} layers of width {narrow}", tower, contenders(tower), rounds=5)
     growth([("blocks", wide, 1), ("tower", narrow, layers)], rounds=3)
+    enforcement([wide, wide // 6], rounds=5)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,9 @@ from pydoc_data.topics import topics
 
 import torch
 import torch.nn.functional as F
-from tqdm import trange
 
 import modspec
+from training import train
 
 CONTEXT, BATCH = 64, 12
 
@@ -17,19 +17,15 @@ def next_character_loss(model: torch.nn.Module, windows: torch.Tensor) -> torch.
     return F.cross_entropy(model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
 
 
-def train(
+def fit(
     model: torch.nn.Module, optimizer: torch.optim.Optimizer, data: torch.Tensor, steps: int
 ) -> None:
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)
     windows = data.unfold(0, CONTEXT + 1, 1)
-    for step in (progress := trange(steps, desc="training")):
-        loss = next_character_loss(model, windows[torch.randint(len(windows), (BATCH,))])
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        schedule.step()
-        if step % 20 == 0:
-            progress.set_postfix(loss=f"{loss.item():.3f}")
+
+    def batch_loss() -> torch.Tensor:
+        return next_character_loss(model, windows[torch.randint(len(windows), (BATCH,))])
+
+    train(optimizer, batch_loss, steps)
 
 
 @torch.no_grad()
@@ -76,7 +72,7 @@ def main() -> None:
     torch.manual_seed(0)
     model = gpt.GPT().to(device)
     print(f"{sum(p.numel() for p in model.parameters()):,} weights, on {device}")
-    train(model, gpt.GPTOptimizer(model), training, options.steps)
+    fit(model, gpt.GPTOptimizer(model), training, options.steps)
 
     model.eval()
     print(f"held-out loss: {held_out_loss(model, held_out):.3f} nats a character\n")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
 _EXCERPT_WIDTH = 120
+_STYLES = {"error": "1;31", "warning": "1;33", "note": "1;36"}
 MOST_ERRORS = 20
 
 Item = TypeVar("Item")
@@ -49,25 +50,34 @@ class Diagnostic:
     """Other places that bear on it."""
     severity: Literal["error", "warning"] = "error"
 
-    def render(self, sources: Sources) -> str:
+    def render(self, sources: Sources, *, colour: bool = False) -> str:
         """The message, the source lines with their marks, and the fix."""
         marks = [(self.span, "^", ""), *((span, "-", text) for span, text in self.notes)]
         marks.sort(key=lambda mark: (mark[0].file != self.span.file, mark[0].file, mark[0]))
         gutter = " " * len(str(max(span.line for span, _, _ in marks)))
-        shown, file = [f"{self.severity}[{self.code}]: {self.message}"], None
+
+        def painted(text: str, style: str) -> str:
+            plain = _printable(text).rstrip()
+            return f"\x1b[{_STYLES[style]}m{plain}\x1b[0m" if colour else plain
+
+        heading = painted(f"{self.severity}[{self.code}]", self.severity)
+        shown, file = [f"{heading}: {_printable(self.message)}"], None
         for span, mark, text in marks:
             if span.file != file:
                 file, at = span.file, self.span if span.file == self.span.file else span
-                shown.append(f"{gutter}--> {file or sources.name}:{at.line}:{at.column}")
+                shown.append(
+                    _printable(f"{gutter}--> {file or sources.name}:{at.line}:{at.column}")
+                )
                 shown.append(f"{gutter} |")
             line = sources.texts.get(span.file, "").split("\n")[span.line - 1]
             excerpt, underline = _excerpt(line, span, mark)
-            numbered = f"{span.line:>{len(gutter)}} | {excerpt}"
+            numbered = f"{span.line:>{len(gutter)}} | {_printable(excerpt)}".rstrip()
             if shown[-2] != numbered:
                 shown.append(numbered)
-            shown.append(f"{gutter} | {underline} {text}")
-        shown.append(f"{gutter} = help: {self.help}")
-        return "\n".join(_printable(line).rstrip() for line in shown)
+            style = self.severity if mark == "^" else "note"
+            shown.append(f"{gutter} | {painted(f'{underline} {text}', style)}")
+        shown.append(f"{gutter} = {painted('help', 'note')}: {_printable(self.help)}")
+        return "\n".join(shown)
 
 
 def _printable(text: str) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 
 from modspec.analysis.check import check
 from modspec.analysis.report import Report
-from modspec.diagnostics import Sources, SpecError
+from modspec.diagnostics import START, Sources, SpecError
 from modspec.elaboration.model import elaborate
+from modspec.syntax.layout import formatted
 from modspec.syntax.tree import Param
-from modspec.syntax.uses import Reader, parse_with_uses
+from modspec.syntax.uses import Reader, check_length, parse_with_uses
 
 
 def _no_files(path: str) -> str:
@@ -30,6 +31,12 @@ def declared_params(source: str, name: str, read: Reader) -> list[str]:
     sources = Sources(name, {"": source})
     with _shown_in(sources):
         return [param.name.text for param in parse_with_uses(sources.texts, read).every(Param)]
+
+
+def format_source(source: str, name: str) -> str:
+    with _shown_in(Sources(name, {"": source})):
+        check_length(len(source), START)
+        return formatted(source)
 
 
 @contextlib.contextmanager

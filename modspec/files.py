@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from modspec import limits
 from modspec.analysis.report import Report
 from modspec.diagnostics import START, Diagnostic, Sources, SpecError, UsageError
-from modspec.driver import check_source, declared_params
+from modspec.driver import check_source, declared_params, format_source
 
 MANIFEST = "modspec.json"
 _DISPOSABLE = {"__pycache__", ".mypy_cache", ".ruff_cache", ".DS_Store"}
@@ -33,6 +34,17 @@ class SpecFile:
 
     def params(self) -> list[str]:
         return declared_params(self.source, str(self.path), self._read_used)
+
+    def formatted(self) -> str:
+        return format_source(self.source, str(self.path))
+
+    def replace(self, text: str) -> None:
+        """All at once, so that an interruption cannot leave half a spec."""
+        target = self.path.resolve()
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".modspec-") as staging:
+            new = Path(shutil.copy(target, staging))
+            new.write_text(text, encoding="utf-8")
+            new.replace(target)
 
     def _read_used(self, path: str) -> str:
         return _read(self.path.parent / path)
@@ -64,6 +76,16 @@ def write_package(files: Mapping[str, str], folder: Path) -> None:
         finally:
             if old.exists() and not folder.exists():
                 old.rename(folder)
+
+
+def stale_files(files: Mapping[str, str], folder: Path) -> list[str]:
+    """The package's files that are missing from `folder`, or differ there."""
+    return [
+        name
+        for name, text in files.items()
+        if not (folder / name).is_file()
+        or digest((folder / name).read_bytes()) != digest(text.encode())
+    ]
 
 
 def digest(content: bytes) -> str:

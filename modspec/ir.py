@@ -46,7 +46,7 @@ class Node(Frozen):
     def with_parts(self, parts: Iterable["Node"], **changes: Any) -> Self:
         """A copy, without what was cached about the old parts."""
         fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return type(self)(**fields | {"parts": tuple(parts)} | changes)
+        return self.model_validate(fields | {"parts": tuple(parts)} | changes)
 
     def walk(self) -> Iterator["Node"]:
         pending: list[Node] = [self]

@@ -6,7 +6,7 @@ NESTING = 100
 """Brackets, operators, labels and module calls inside one another."""
 NESTED_REPEATS = 16
 """Python compiles at most 20 loops inside one another."""
-ELABORATION_STEPS = 50_000
+ELABORATION_STEPS = 25_000
 """Expressions evaluated and parts built, counting a repeat's body once."""
 UNROLLED_PARTS = 1_000_000
 TUPLE_LENGTH = 256

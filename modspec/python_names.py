@@ -22,6 +22,7 @@ IMPORTS = {
     "._runtime.layers": (
         "Bias",
         "BiasedEmbedding",
+        "CausalConv1d",
         "Conv1d",
         "Conv2d",
         "Embedding",

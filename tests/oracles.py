@@ -92,8 +92,7 @@ def primitive(p, input_type, x, *others, weight=None, bias=None):
         case "Sigmoid":
             return 1 / (1 + (-x).exp())
         case "RMSNorm":
-            eps = p.eps if "eps" in p.model_fields_set else torch.finfo(x.dtype).eps
-            return x / (x.square().mean(channel, keepdim=True) + eps).sqrt()
+            return x / (x.square().mean(channel, keepdim=True) + p.eps).sqrt()
         case "Flatten":
             return x.reshape(len(x), -1)
         case "Heads":
@@ -117,6 +116,8 @@ def primitive(p, input_type, x, *others, weight=None, bias=None):
             return (x.movedim(channel, -1) * weight).movedim(-1, channel)
         case "Conv1d" | "Conv2d":
             convolve = torch.conv1d if p.name == "Conv1d" else torch.conv2d
+            if getattr(p, "causal", False):
+                x = torch.cat([torch.zeros(len(x), (p.kernel - 1) * p.dilation, x.shape[2]), x], 1)
             options = (p.stride, p.padding, p.dilation, p.groups)
             return convolve(x.movedim(channel, 1), weight, bias, *options).movedim(1, channel)
         case "LayerNorm":

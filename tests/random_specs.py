@@ -10,7 +10,7 @@ SMOOTH = [
     "Rope", "RMSNorm(eps = 1)", "LayerNorm(eps = 0.5)", "Softmax", "Softcap(0.5)", "SquaredReLU",
     "Dropout(0.1)", 'Custom("torch.sin", lipschitz = 1, curvature = 4)',
 ]  # fmt: skip
-KINKED = ["ReLU", "Abs"]
+KINKED = ["ReLU", "Abs"] * 4
 IMAGE_STAGES = [
     "Conv2d(4, (1, 3), padding = 1)", "Conv2d(4, 2, padding = 1, groups = 2, per_tap = true)",
     "Conv2d(6, 2, stride = 2, padding = 2, dilation = 2, bias = true)", "AvgPool(2)",
@@ -83,6 +83,7 @@ class Writer:
                 "Linear({}, bias = true",
                 "Linear({}, heads = 2",
                 "Conv1d({}, 3, 1, 1",
+                "Conv1d({}, 2, causal = true",
             ]
         )
         after = self.random.choice(SMOOTH if self.smooth else SMOOTH + KINKED)

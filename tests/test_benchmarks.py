@@ -47,6 +47,23 @@ def test_the_baseline_is_torchs_muon_in_float32(monkeypatch):
     torch.testing.assert_close(*ends, atol=0.03, rtol=0)
 
 
+def test_the_hand_written_models_compute_what_the_generated_ones_do(script):
+    assert script("passes.py", "--dry-run").count(", eager |") == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's resource usage")
+def test_the_compiler_benchmark(script):
+    assert script("compiler.py", "--dry-run").count("| refusing") == 3
+
+
+def test_the_lipschitz_benchmark(script, tmp_path):
+    (text := tmp_path / "text.txt").write_text("to be, or not to be\n" * 50)
+    printed = script("lipschitz.py", text, "--steps=20", "--width=32", "--bounds", "4")
+    _, bound, measured, accuracy, *_ = printed.splitlines()[-1].split("|")
+    assert 3.9 < float(measured) <= float(bound) == 4
+    assert float(accuracy.strip(" %")) > 80
+
+
 def test_the_counts_for_many_gpus(script):
     assert script("scaling.py").count("| HSDP | 512 |") == 2
 

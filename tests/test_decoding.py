@@ -27,7 +27,7 @@ def in_pieces(model, inputs, lengths, fixed=()):
 @pytest.mark.parametrize("options", ["true", "true, window = 3", "true, mask = keep"])
 @torch.no_grad()
 def test_cached_calls_equal_the_full_pass(options, lengths, load):
-    source = attention_model(options)
+    source = attention_model(options, "Conv1d(2, 3, dilation = 2, causal = true)")
     model, inputs = load(source).Net(), example_inputs(check(source).model, time=12)
     torch.testing.assert_close(in_pieces(model, inputs, lengths), model(*inputs))
 

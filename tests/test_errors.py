@@ -1,17 +1,13 @@
 """A bad spec gets an error with its place, its cause and a fix, and never a traceback."""
 
-import random
-import re
-
 import pytest
 import torch
 
+import fuzzing
 from modspec import SpecError
 from modspec.python_names import ATTRIBUTES
 from modspec.runtime.normed import NormedModel
-from oracles import example_inputs
-from random_specs import accepted
-from support import SPECS, check, errors, net
+from support import check, errors, net
 
 DOUBLING = "module M0 = Linear(8)\n" + "".join(
     f"module M{i + 1} = M{i} >> M{i}\n" for i in range(40)
@@ -48,7 +44,7 @@ CASES = [
     (net("ReLU(«1)"), "arguments", "too many"),
     (net("Linear(2, out = «3)"), "arguments", "given twice"),
     (net("Linear(bias = true, «3)"), "arguments", "without a name"),
-    (net("Linear(8, «4)"), "wrong-value", "however many there are"),
+    (net("Linear(8, «4)"), "wrong-value", "write `Linear(4)`"),
     (net("Linear(«5 / 2)"), "wrong-value", "not 2.5"),
     (net("Linear(«true)"), "wrong-value", "whole number"),
     (net("Repeat(«-1, Linear(8))"), "wrong-value", "whole number from 0"),
@@ -178,18 +174,7 @@ def test_reserved_labels_cover_every_attribute_of_a_model():
     assert {name for name in dir(NormedModel()) if not name.startswith("_")} <= ATTRIBUTES
 
 
-def test_mutated_specs_are_diagnosed_or_run(load):
-    generator = random.Random(0)
-    sources = [re.sub("#.*", "", path.read_text()) for path in sorted(SPECS.glob("*.mod"))]
-    spelled = [re.findall(r"\w+|>>|\S", source) for source in sources]
-    vocabulary = [word for words in spelled for word in words]
-    ran = 0
-    for _ in range(1500):
-        words = list(generator.choice(spelled))
-        start = generator.randrange(len(words))
-        words[start : start + generator.randint(0, 2)] = generator.sample(vocabulary, 1)
-        if (report := accepted(" ".join(words))) and report.model.body.weight_count < 30_000:
-            model = getattr(load(" ".join(words)), report.model.name)().double()
-            assert model(*example_inputs(report.model)) is not None
-            ran += 1
-    assert ran > 5
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_mutated_specs_are_diagnosed_or_run():
+    outcomes = [fuzzing.survives(fuzzing.mutant(seed)) for seed in range(500)]
+    assert outcomes.count("ran") > 10

@@ -43,6 +43,7 @@ ATOMS = [
     ("Identity", "Positions(5, 4, init = 0.5)", SEQUENCE),
     *(("Identity", call, input) for call in ("Bias", "Gain(0.5)") for input in (SEQUENCE, IMAGE)),
     ("Identity", "Conv1d(4, 2, padding = 1)", SEQUENCE),
+    ("Identity", "Conv1d(4, 2, causal = true)", SEQUENCE),
     ("Identity", "Conv1d(4, 3, stride = 2, per_tap = true)", "image[2, 7]"),
     ("Identity", "Conv2d(6, (3, 5), padding = (1, 2), bias = true)", IMAGE),
     ("Identity", "Conv2d(6, 2, stride = (1, 2), groups = 2, dilation = 2)", IMAGE),

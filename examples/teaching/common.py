@@ -10,7 +10,6 @@ from tqdm import trange
 
 import modspec
 
-OPTIMIZER_SETTINGS = {"lr": 0.15, "momentum": 0.85, "weight_decay": 0.03}
 BATCH = 256
 
 # These networks are too small to gain from more threads.
@@ -34,7 +33,7 @@ def fit(
         # Biases start at 0, so all units bend at the origin, and in few dimensions move as one.
         first = next(layer for layer in model.modules() if isinstance(layer, nn.Linear))
         nn.init.uniform_(first.bias, -1, 1)
-    optimizer = package.NetOptimizer(model, **OPTIMIZER_SETTINGS)
+    optimizer = package.NetOptimizer(model)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)
     loss = F.mse_loss if targets.is_floating_point() else F.cross_entropy
     for _ in trange(steps, desc=spec, leave=False, disable=None):

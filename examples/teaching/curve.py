@@ -12,7 +12,7 @@ figure = Figure(figsize=(10, 5), layout="constrained")
 rows = figure.subplots(2, 4, sharex=True, sharey=True)
 for row, activation in zip(rows, ("ReLU", "Tanh"), strict=True):
     for panel, width in zip(row, (2, 4, 16, 64), strict=True):
-        model = fit(f"curve_{activation.lower()}.mod", x, y, steps=1500, spread=True, width=width)
+        model = fit("curve.mod", x, y, 1500, spread=True, width=width, smooth=activation == "Tanh")
         title = f"{activation}, {width} units: error {rms_error(model(x), y):.3f}"
         print(title)
         panel.plot(x, y, color="lightgrey", linewidth=5, label="target")

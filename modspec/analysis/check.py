@@ -51,7 +51,10 @@ def check(model: ir.Model, sources: Sources, warnings: Sequence[Diagnostic]) -> 
         model=model,
         sources=sources,
         sensitivity=sensitivity,
-        assumptions=tuple(Assumption(t, tuple(sorted(s))) for t, s in walk.assumptions.items()),
+        assumptions=tuple(
+            Assumption(text, tuple(sorted(spans)), text in walk.trusted)
+            for text, spans in walk.assumptions.items()
+        ),
         warnings=tuple(warnings),
         weights=tuple(weights),
         parts=tuple(part for part in walk.parts.values() if part),

@@ -1,7 +1,7 @@
 """The unrolled model as a list of steps between signals, for sums over paths."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -74,6 +74,11 @@ class Circuit:
 
     def steps(self, region: Region) -> list[Step]:
         return [e for e in self._entries[region.start : region.stop] if isinstance(e, Step)]
+
+    def single_steps(self) -> Iterator[tuple[Step, Region]]:
+        for position, entry in enumerate(self._entries):
+            if isinstance(entry, Step):
+                yield entry, Region(entry.inputs, (entry.output,), position, position + 1)
 
     def copies(self, signals: Signals, sensitivity: float = 1.0) -> Signals:
         """Fresh signals that follow these, so that a part's paths can be summed alone."""

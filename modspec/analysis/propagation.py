@@ -12,6 +12,7 @@ from modspec.analysis.circuit import Circuit, Path, Region, Shortcut, Signal, Si
 from modspec.analysis.report import PartReport
 from modspec.diagnostics import Diagnostic, Note, Span
 from modspec.primitives.base import Atom, AtomWeight, Bond, Constants
+from modspec.primitives.custom import Custom
 
 
 class Place(NamedTuple):
@@ -46,6 +47,8 @@ class Propagation:
         """None holds a part's place in the order while the parts inside it are visited."""
         self.declared: dict[int, PartReport] = {}
         self.assumptions = defaultdict[str, set[Span]](set)
+        self.trusted: set[str] = set()
+        """The assumptions that stand in for true constants."""
         self.errors: dict[tuple[str, Span], Diagnostic] = {}
 
     def reject(self, diagnostic: Diagnostic | None) -> None:
@@ -103,6 +106,8 @@ class Propagation:
         operands = [signal.operand for signal in inputs]
         for assumption in node.primitive.assumptions(operands):
             self.assumptions[assumption].add(node.span)
+            if isinstance(node.primitive, Custom):
+                self.trusted.add(assumption)
         constants = node.primitive.nominal(operands)
         if math.inf in constants.sensitivities and all(x.size < math.inf for x in inputs):
             self.reject(rejections.not_lipschitz(node))

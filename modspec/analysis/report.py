@@ -22,6 +22,8 @@ class Assumption(NamedTuple):
     text: str
     spans: tuple[Span, ...]
     """Where it is made."""
+    underlies_bounds: bool
+    """Whether even the bounds for known weights rest on it, and not just the nominal numbers."""
 
     def __str__(self) -> str:
         lines: dict[str, set[int]] = {}

@@ -2,13 +2,12 @@
 
 import argparse
 import io
-import json
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from modspec.commands import compiling, sweep, views
-from modspec.diagnostics import SpecError, UsageError
+from modspec.commands import compiling, guarantees, probe, sweep, tidying, views
+from modspec.diagnostics import Sources, SpecError, UsageError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,9 +19,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status: int = options.run(options)
     except SpecError as rejection:
         if getattr(options, "json", False):
-            print(json.dumps(views.rejection_json(rejection.diagnostics), indent=1))
+            print(views.to_json(views.rejection_json(rejection.diagnostics)))
         else:
-            print(f"{rejection}\n\n{options.spec}: rejected", file=sys.stderr)
+            sources = rejection.sources or Sources("the spec", {})
+            views.print_diagnostics(rejection.diagnostics, sources)
+            print(f"{sources.name}: rejected", file=sys.stderr)
         return 1
     except (UsageError, OSError) as mistake:
         print(f"modspec: error: {mistake}", file=sys.stderr)
@@ -36,6 +37,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=metadata.version("modspec"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    compiling.add_commands(commands)
-    sweep.add_commands(commands)
+    for module in (compiling, tidying, sweep, probe, guarantees):
+        module.add_commands(commands)
     return parser

@@ -1,6 +1,5 @@
-"""`check`, `explain` and `compile`. None of them imports torch."""
+"""`check`, `explain`, `compile` and `graph`. None of them imports torch."""
 
-import json
 import keyword
 import sys
 from argparse import Namespace
@@ -8,51 +7,83 @@ from pathlib import Path
 
 from modspec.analysis.report import Report
 from modspec.commands import views
-from modspec.commands.options import Commands, add_command
+from modspec.commands.explanation import Explanation
+from modspec.commands.options import Commands, add_command, count
 from modspec.diagnostics import UsageError
 from modspec.driver import package_files
-from modspec.files import SpecFile, write_package
+from modspec.files import SpecFile, stale_files, write_package
 
 
 def add_commands(commands: Commands) -> None:
     check = add_command(commands, "check", "say whether a spec is well-normed", _check)
     explain = add_command(commands, "explain", "check, and list the parts and weights", _explain)
+    explain.add_argument(
+        "--length",
+        type=count,
+        default=128,
+        metavar="N",
+        help="of dynamic axes, for FLOPs (default: 128)",
+    )
     for parser in (check, explain):
         parser.add_argument("--json", action="store_true", help="print JSON")
     compile = add_command(commands, "compile", "check, and write a Python package", _compile)
     compile.add_argument(
         "-o", dest="output", type=Path, metavar="DIR", help="default: the spec's stem, beside it"
     )
+    compile.add_argument(
+        "--check", action="store_true", help="write nothing; exit with 1 if the package is stale"
+    )
+    graph = add_command(commands, "graph", "draw the model as an SVG", _graph)
+    graph.add_argument(
+        "-o", dest="output", type=Path, metavar="SVG", help="default: STEM.svg, beside the spec"
+    )
 
 
-def _checked(options: Namespace) -> Report:
+def checked(options: Namespace) -> Report:
     report = SpecFile(options.spec).check(dict(options.overrides))
     if not getattr(options, "json", False):
-        for warning in report.warnings:
-            print(warning.render(report.sources), end="\n\n", file=sys.stderr)
+        views.print_diagnostics(report.warnings, report.sources)
     return report
 
 
 def _check(options: Namespace) -> int:
-    report = _checked(options)
-    print(json.dumps(views.check_json(report), indent=1) if options.json else views.verdict(report))
+    report = checked(options)
+    print(views.to_json(views.check_json(report)) if options.json else views.verdict(report))
     return 0
 
 
 def _explain(options: Namespace) -> int:
-    report = _checked(options)
+    report = checked(options)
+    explanation = Explanation(report, options.length)
     if options.json:
-        print(json.dumps(views.explain_json(report), indent=1))
+        print(views.to_json(explanation.json()))
     else:
-        print(views.explanation(report), views.verdict(report), sep="\n\n")
+        print(explanation.text(), views.verdict(report), sep="\n\n")
     return 0
 
 
 def _compile(options: Namespace) -> int:
-    report = _checked(options)
+    report = checked(options)
     folder = options.output or _default_folder(options.spec)
+    if options.check:
+        stale = stale_files(package_files(report), folder)
+        print(f"{folder} is stale: {', '.join(stale)}" if stale else f"{folder} is up to date")
+        return 1 if stale else 0
     write_package(package_files(report), folder)
     print(views.verdict(report), f"wrote {folder}", sep="\n")
+    return 0
+
+
+def _graph(options: Namespace) -> int:
+    from modspec.drawing.svg import SIGNATURE, draw
+
+    report, path = checked(options), options.output or options.spec.with_suffix(".svg")
+    if path.is_file() and SIGNATURE.encode() not in path.read_bytes():
+        raise UsageError(
+            f"will not replace {path}, which modspec did not draw; name another with -o"
+        )
+    path.write_text(draw(report.model), encoding="utf-8")
+    print(f"wrote {path}")
     return 0
 
 

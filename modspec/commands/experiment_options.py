@@ -1,11 +1,11 @@
 """The arguments of commands that run a model: its sizes, its data and its device."""
 
 import argparse
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from modspec.commands.options import assignment
+from modspec.commands.options import assignment, count
+from modspec.commands.views import print_diagnostics
 from modspec.diagnostics import UsageError
 
 if TYPE_CHECKING:
@@ -36,15 +36,9 @@ def add_experiment_options(parser: argparse.ArgumentParser, *, needs_data: bool 
         ("--held-out", 1024, "the most held-out examples to measure the loss on"),
     ):
         parser.add_argument(
-            flag, type=count, default=default, metavar="N", help=f"{meaning} (default: {default})"
+            flag, type=count, default=default, metavar="N", help=f"{meaning} (default: %(default)s)"
         )
     parser.add_argument("--device", help="default: a GPU if there is one")
-
-
-def count(text: str) -> int:
-    if not text.strip().isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number, 1 or more; got {text!r}")
-    return int(text)
 
 
 def chosen_data(options: argparse.Namespace) -> "Data":
@@ -57,7 +51,7 @@ def chosen_data(options: argparse.Namespace) -> "Data":
     return sources.from_function(options.function, options.held_out)
 
 
-def chosen_sizes(options: argparse.Namespace, data: "Data") -> list["Size"]:
+def chosen_sizes(options: argparse.Namespace, data: "Data | None") -> list["Size"]:
     """Check and compile every size, and show the spec's warnings."""
     from modspec.experiments.sizes import compile_sizes
 
@@ -66,8 +60,8 @@ def chosen_sizes(options: argparse.Namespace, data: "Data") -> list["Size"]:
     if repeated := [name for name in names if names.count(name) > 1]:
         raise UsageError(f"`{repeated[0]}` is given twice; name it in one -D or one --vary")
     sizes = compile_sizes(options.spec, fixed, dict(options.vary), data)
-    for warning in dict.fromkeys(each for size in sizes for each in size.report.warnings):
-        print(warning.render(sizes[0].report.sources) + "\n", file=sys.stderr)
+    warnings = dict.fromkeys(each for size in sizes for each in size.report.warnings)
+    print_diagnostics(warnings, sizes[0].report.sources)
     return sizes
 
 

@@ -12,9 +12,8 @@ from modspec.commands.experiment_options import (
     add_experiment_options,
     chosen_data,
     chosen_sizes,
-    count,
 )
-from modspec.commands.options import Commands, add_command
+from modspec.commands.options import Commands, add_command, count
 from modspec.diagnostics import UsageError
 from modspec.files import digest
 

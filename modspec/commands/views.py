@@ -1,13 +1,14 @@
-"""A report as text and as JSON."""
+"""Verdicts, tables and JSON, as the commands print them."""
 
-import math
-from collections.abc import Sequence
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from modspec.analysis.families import Family, families
-from modspec.analysis.report import Report, pattern
-from modspec.diagnostics import Diagnostic
-from modspec.shapes import describe
+from modspec.analysis.report import Report
+from modspec.analysis.wide import Wide, exact, show
+from modspec.diagnostics import Diagnostic, Sources, Span
 
 
 def rejection_json(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
@@ -19,17 +20,6 @@ def check_json(report: Report) -> dict[str, Any]:
         "verdict": report.verdict,
         "assumptions": list(map(str, report.assumptions)),
         "diagnostics": _diagnostics(report.warnings),
-    }
-
-
-def explain_json(report: Report) -> dict[str, Any]:
-    return check_json(report) | {
-        "mass": report.model.body.mass,
-        "sensitivity": report.sensitivity,
-        "weights": {
-            each.key: {"shape": list(each.weight.shape), "scale": each.scale, "share": each.share}
-            for each in report.weights
-        },
     }
 
 
@@ -59,45 +49,26 @@ def verdict(report: Report) -> str:
     return "\n".join([f"{heading} provided that:", *(f"  - {a}" for a in report.assumptions)])
 
 
-def explanation(report: Report) -> str:
-    model = report.model
-    inputs = tuple(tensor for _, tensor in model.inputs)
-    summary = (
-        f"{model.name}: {describe(inputs)} -> {describe(model.body.output)}\n"
-        f"{model.weight_count:,} weights, mass {model.body.mass:g}, "
-        f"nominal sensitivity {report.sensitivity:.4g}"
-    )
-    parts = [
-        (
-            pattern(part.path, "0"),
-            describe(part.node.output),
-            f"{part.node.body.weight_count:,}",
-            f"{part.share:.2%}",
-            f"{report.circuit.sensitivity(part.region):.4g}",
-            f"{part.size:.4g}",
-        )
-        for part in report.parts
-    ]
-    weights = [_weight_row(family) for family in families(report.weights)]
-    return "\n\n".join(
-        [
-            summary,
-            table(("part", "output", "weights", "mass share", "sensitivity", "size"), parts, 2),
-            table(("weight", "shape", "norm", "scale"), weights, 3),
-        ]
-    )
+def place(span: Span) -> str:
+    return f"{span.file} line {span.line}".strip()
 
 
-def _weight_row(family: Family) -> tuple[str, ...]:
-    indices = (f"{{{r[0]}..{r[-1]}}}" if len(r) > 1 else r[0] for r in family.indices)
-    weight, low, high = family.members[0].weight, min(family.scales), max(family.scales)
-    scale = f"{low:.4g}" if math.isclose(low, high) else f"{low:.4g} to {high:.4g}"
-    return (
-        family.pattern.format(*indices),
-        str(list(weight.shape)),
-        weight.norm.removesuffix("()"),
-        scale if high else "frozen",
-    )
+def to_json(document: object) -> str:
+    """JSON's numbers have no limit, so bounds past a float's are written out. Infinity is null."""
+
+    def encoded(value: object, indent: str) -> str:
+        if isinstance(value, dict) and value:
+            items = (
+                f"{indent} {json.dumps(k)}: {encoded(v, indent + ' ')}" for k, v in value.items()
+            )
+            return "{\n" + ",\n".join(items) + f"\n{indent}}}"
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(encoded(item, indent) for item in value)}]"
+        if isinstance(value, float) and not exact(value).is_finite():
+            return "null"
+        return show(value, digits=12) if isinstance(value, Wide) else json.dumps(value)
+
+    return encoded(document, "")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
@@ -110,3 +81,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: in
         ).rstrip()
         for row in (header, *rows)
     )
+
+
+def print_diagnostics(diagnostics: Iterable[Diagnostic], sources: Sources) -> None:
+    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    for diagnostic in diagnostics:
+        print(diagnostic.render(sources, colour=colour), end="\n\n", file=sys.stderr)

@@ -54,7 +54,8 @@ def _primitive(kind: type[Primitive]) -> Definition:
         except ValidationError as invalid:
             name = str(invalid.errors()[0]["loc"][0])
             what, expected = f"`{name}` of `{kind.__name__}`", str(fields[name].description)
-            raise wrong_value(what, expected, arguments[name], usage) from None
+            fix = kind.habit(name, values[name]) or usage
+            raise wrong_value(what, expected, arguments[name], fix) from None
         if "mask" not in arguments:
             return part
         both = parts.parallel([parts.series((), span), _mask(arguments["mask"])], span)

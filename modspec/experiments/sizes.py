@@ -54,12 +54,13 @@ class Size:
 
 
 def compile_sizes(
-    spec: Path, fixed: Mapping[str, str], varied: Mapping[str, Sequence[str]], data: Data
+    spec: Path, fixed: Mapping[str, str], varied: Mapping[str, Sequence[str]], data: Data | None
 ) -> list[Size]:
     """Every combination of the varied values, from the fewest weights to the most."""
     file = SpecFile(spec)
     declared = file.params()
-    from_data = {name: str(value) for name, value in data.params.items() if name in declared}
+    offered = data.params if data else {}
+    from_data = {name: str(value) for name, value in offered.items() if name in declared}
 
     sizes: dict[str, Size] = {}
     for values in itertools.product(*varied.values()):
@@ -68,7 +69,8 @@ def compile_sizes(
         overrides = {**from_data, **fixed, **chosen}
         try:
             report = file.check(overrides)
-            check_fit(report.model, data)
+            if data:
+                check_fit(report.model, data)
         except SpecError as failure:
             name = f"{spec} ({label})" if label else str(spec)
             texts = failure.sources.texts if failure.sources else {}

@@ -51,16 +51,9 @@ def from_text(path: Path, context: int, most_held_out: int) -> Data:
 def from_arrays(path: Path, most_held_out: int) -> Data:
     """Unless the file has held-out arrays, a fixed random tenth of the examples is held out."""
     arrays = _read_arrays(path)
-
-    def examples(names: tuple[str, str]) -> Batch:
-        if missing := [name for name in names if name not in arrays]:
-            found = ", ".join(arrays) or "none"
-            raise UsageError(f"{path} has no array called `{missing[0]}`; it has {found}")
-        return _as_batch([arrays[name] for name in names], str(path))
-
-    training = examples(_TRAINING_ARRAYS)
+    training = _examples(arrays, _TRAINING_ARRAYS, path)
     if arrays.keys() & _HELD_OUT_ARRAYS:
-        held_out = examples(_HELD_OUT_ARRAYS)
+        held_out = _examples(arrays, _HELD_OUT_ARRAYS, path)
         _check_alike(training, held_out, str(path))
     elif (count := len(training.inputs)) < 10:
         raise UsageError(f"{path} has {count} examples, and needs 10 or more to hold out a tenth")
@@ -76,6 +69,21 @@ def from_arrays(path: Path, most_held_out: int) -> Data:
         extremes=extremes(training, held_out),
         fingerprint=fingerprint(*training, *held_out),
     )
+
+
+def all_of_arrays(path: Path) -> Data:
+    """For judging a trained model: the file's held-out arrays, or else all of its examples."""
+    arrays = _read_arrays(path)
+    names = _HELD_OUT_ARRAYS if arrays.keys() & _HELD_OUT_ARRAYS else _TRAINING_ARRAYS
+    examples = _examples(arrays, names, path)
+    return Data(_sampler(examples), examples, extremes(examples), fingerprint(*examples))
+
+
+def _examples(arrays: dict[str, Any], names: tuple[str, str], path: Path) -> Batch:
+    if missing := [name for name in names if name not in arrays]:
+        found = ", ".join(arrays) or "none"
+        raise UsageError(f"{path} has no array called `{missing[0]}`; it has {found}")
+    return _as_batch([arrays[name] for name in names], str(path))
 
 
 def from_function(reference: str, most_held_out: int) -> Data:

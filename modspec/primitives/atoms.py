@@ -27,6 +27,11 @@ class Linear(Atom):
     heads: Count = 1
     init: StartingNorm = 1.0
 
+    @classmethod
+    def habit(cls, argument: str, value: object) -> str | None:
+        is_width = argument == "bias" and isinstance(value, int) and value > 1
+        return f"the input's width is inferred: write `Linear({value})`" if is_width else None
+
     def output(self, inputs: Shape) -> TensorType:
         if self.out % self.heads:
             problem = f"cannot share {self.out} rows evenly among {self.heads} heads"

@@ -77,6 +77,11 @@ class Primitive(Frozen):
     def summary(cls) -> str:
         return " ".join((cls.__doc__ or "").split())
 
+    @classmethod
+    def habit(cls, argument: str, value: object) -> str | None:
+        """The fix, if this wrong value of an argument is what another library would want."""
+        return None
+
     def output(self, inputs: Shape) -> TensorType:
         """Raises `Misfit`. The number of inputs and their kinds have been checked."""
         return inputs[0]

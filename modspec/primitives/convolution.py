@@ -65,7 +65,25 @@ class Convolution(Atom):
 
 class Conv1d(Convolution):
     """torch's convolution, over the length of an `image[channels, length]` or the time of a
-    `float[time, channels]`."""
+    `float[time, channels]`. With `causal = true` it pads only the past, and keeps the length."""
+
+    causal: Flag = False
+
+    def output(self, inputs: Shape) -> TensorType:
+        if not self.causal:
+            return super().output(inputs)
+        if inputs[0].kind != "float" or self.stride != 1 or self.padding:
+            fix = "feed it `float[?time, channels]`, and give it no `stride` or `padding`"
+            raise Misfit("can be causal only along time, step by step", fix)
+        endless = TensorType(kind="float", axes=("time", *inputs[0].axes[1:]))
+        super().output((endless if len(inputs[0].axes) > 1 else inputs[0],))
+        return inputs[0].with_channels(self.out)
+
+    def decoding(self, inputs: Shape, axis: str) -> Decoding:
+        return "cached" if self.causal else "acausal"
+
+    def emit(self, input: TensorType) -> str:
+        return "Causal" * self.causal + super().emit(input)
 
     def sliding_axes(self, x: TensorType) -> tuple[Axis, ...]:
         if x.kind == "image":
@@ -75,7 +93,7 @@ class Conv1d(Convolution):
         return time_axes(x)
 
     def emit_call(self, input: TensorType, layer: str, arguments: str) -> str:
-        if input.kind == "image":
+        if input.kind == "image" or self.causal:
             return f"{layer}({arguments})"
         return f"{layer}(torch.transpose({arguments}, -1, -2)).mT"
 

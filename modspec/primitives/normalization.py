@@ -11,6 +11,7 @@ from modspec.shapes import Shape
 # The second derivative of x / √(|x|² + 1) is largest at |x| = 1/2, and that of x / |x| on the
 # unit sphere is 2/√3.
 _BEND, _BEND_AT_SIZE_1 = 0.858651, 1.154701
+_FLOAT32_EPSILON = 2.0**-23
 
 
 class Normalization(Bond):
@@ -35,16 +36,18 @@ class Normalization(Bond):
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         x, axis = arguments[0], inputs[0].channel_axis
-        rest = f"({inputs[0].channels},){self.keywords('eps')}"
+        # Always stated: torch's default changes with the dtype, and the bounds would too.
+        eps = "2**-23" if self.eps == _FLOAT32_EPSILON else repr(self.eps)
+        rest = f"({inputs[0].channels},), eps={eps}"
         if axis == -1:
             return f"{self.function}({x}, {rest})"
         return f"{self.function}(torch.movedim({x}, {axis}, -1), {rest}).movedim(-1, {axis})"
 
 
 class RMSNorm(Normalization):
-    """x / √(mean(x²) + eps) over the channels, with no gain. The default `eps` is torch's."""
+    """x / √(mean(x²) + eps) over the channels, with no gain. `eps` is torch's for float32."""
 
-    eps: Positive = 2.0**-23
+    eps: Positive = _FLOAT32_EPSILON
     function: ClassVar[str] = "F.rms_norm"
 
 

@@ -55,6 +55,15 @@ class Conv1d(_OrthogonalKernel, nn.Conv1d):
     pass
 
 
+class CausalConv1d(Conv1d):
+    """Over [batch, time, channels]. Each output sees its own position and earlier ones."""
+
+    def forward(self, input: Tensor, cache: Cache | None = None) -> Tensor:
+        needed = input.shape[-2] + (self.kernel_size[0] - 1) * self.dilation[0]
+        seen = cache.extended(input, axis=-2)[..., -needed:, :] if cache else input
+        return super().forward(nn.functional.pad(seen.mT, (needed - seen.shape[-2], 0))).mT
+
+
 class Conv2d(_OrthogonalKernel, nn.Conv2d):
     pass
 

@@ -9,6 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from .bounds import Confinement, confine_
 from .polar import Method, orthogonalize_, spectral_normalize_
 from .scaling import divide_by_peak_, divisor, unit_rows_
 
@@ -18,7 +19,8 @@ class Norm(ABC):
 
     All other methods are in terms of the plain norm. `measure`, `dual` and `dualize` are exact and
     take one tensor. Those that end in `_stack_` serve the optimizer: they take equal-shaped
-    tensors stacked on a new first axis, may overwrite them, and never return a norm above 1.
+    tensors stacked on a new first axis, and may overwrite them. Their errors are always towards
+    a smaller norm.
     """
 
     rowwise: ClassVar[bool] = False
@@ -41,6 +43,9 @@ class Norm(ABC):
 
     @abstractmethod
     def normalize_stack_(self, stack: Tensor, method: Method) -> Tensor: ...
+
+    @abstractmethod
+    def confine_stack_(self, stack: Tensor, confinement: Confinement) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,10 @@ class Spectral(Norm):
 
     def normalize_stack_(self, stack: Tensor, method: Method) -> Tensor:
         return self.from_matrices(spectral_normalize_(self.matrices(stack), method), stack.shape)
+
+    def confine_stack_(self, stack: Tensor, confinement: Confinement) -> Tensor:
+        confined = confine_(self.matrices(stack), confinement)
+        return self.from_matrices(confined.to(stack.dtype), stack.shape)
 
     def _singular_values(self, weight: Tensor) -> Tensor:
         values: Tensor = torch.linalg.svdvals(self.matrices(weight.double()[None]))
@@ -134,6 +143,10 @@ class RowRMS(Norm):
         longest = rows.norm(dim=2, keepdim=True).amax(1, keepdim=True)
         return rows.div_(divisor(longest)).view_as(stack)
 
+    def confine_stack_(self, stack: Tensor, confinement: Confinement) -> Tensor:
+        limits = confinement.limits.view(-1, *[1] * (stack.dim() - 1))
+        return stack.div_((stack.norm(dim=-1, keepdim=True) / limits).clamp_(min=1))
+
 
 @dataclass(frozen=True)
 class MaxAbs(Norm):
@@ -156,3 +169,6 @@ class MaxAbs(Norm):
 
     def normalize_stack_(self, stack: Tensor, method: Method) -> Tensor:
         return divide_by_peak_(stack, -1)
+
+    def confine_stack_(self, stack: Tensor, confinement: Confinement) -> Tensor:
+        return stack.clamp_(-confinement.limits[:, None], confinement.limits[:, None])

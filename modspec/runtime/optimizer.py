@@ -1,8 +1,8 @@
 """Steepest descent in the modular norm, as a `torch.optim.Optimizer`."""
 
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from . import checkpoint
 from .backend import backend
 from .binding import bind, check_current, find_model
+from .enforcement import enforce
 from .exchange import transform_on_owners
 from .guard import SkipCounter, all_finite
 from .layout import Group, local
@@ -22,10 +23,22 @@ from .tuning import stated_precision, tuning_for, working_dtype
 from .uploads import capturing
 
 _BUFFERS = {"momentum": ("momentum_buffer",), "adam": ("momentum_buffer", "gradient_rms")}
+_CHOICES = {
+    "base": tuple(_BUFFERS),
+    "update": ("dualize", "normalize"),
+    "constraint": ("ball", "manifold"),
+}
+
+
+class _Plan(NamedTuple):
+    key: object = None
+    """What it was made for."""
+    updates: Sequence[Round] = ()
+    bounds: Sequence[Round] = ()
 
 
 class ModularOptimizer(torch.optim.Optimizer):
-    """Each step, weight decay apart, has modular norm `lr` and never more.
+    """Each step, apart from weight decay and enforced bounds, has modular norm `lr` and never more.
 
     Args:
         model: The generated model, or a wrapper or larger module that holds it.
@@ -37,6 +50,8 @@ class ModularOptimizer(torch.optim.Optimizer):
         beta2: How much of its second moment Adam keeps.
         update: "dualize" the direction, or only "normalize" it.
         accurate: Spend more time to come closer to the exact duality map.
+        constraint: Keep matrices that have a `bound` inside that "ball", or on the "manifold" of
+            orthogonal matrices of that norm.
         triton: Use the Triton kernels for weights on a CUDA device.
         process_group: Ranks with equal weights and gradients, which then share the work. It is
             found without asking under `DistributedDataParallel` and `fully_shard`.
@@ -56,6 +71,7 @@ class ModularOptimizer(torch.optim.Optimizer):
         beta2: float = 0.99,
         update: Literal["dualize", "normalize"] = "dualize",
         accurate: bool = False,
+        constraint: Literal["ball", "manifold"] = "ball",
         triton: bool = False,
         process_group: Group = None,
     ) -> None:
@@ -68,6 +84,7 @@ class ModularOptimizer(torch.optim.Optimizer):
             "beta2": beta2,
             "update": update,
             "accurate": accurate,
+            "constraint": constraint,
         }
         _validate(defaults)
         self._model = find_model(model, self.model_class)
@@ -75,8 +92,8 @@ class ModularOptimizer(torch.optim.Optimizer):
         self._backend = backend(triton=triton)
         self._skips = SkipCounter()
         self._scratch = Scratch()
-        self._rounds: tuple[object, list[Round]] = (None, [])
-        self._captured: list[list[Round]] = []
+        self._plan = _Plan()
+        self._captured: list[_Plan] = []
         group = {"params": [slot.parameter for slot in self._slots], "skipped_steps": 0}
         super().__init__([group | checkpoint.describe(self._slots)], defaults)
         self._place_state()
@@ -108,7 +125,7 @@ class ModularOptimizer(torch.optim.Optimizer):
     def _step(self, active: list[Slot]) -> None:
         group = self.param_groups[0]
         device = active[0].parameter.device
-        rounds = self._schedule(active)
+        plan = self._schedule(active)
         gradients = {slot.parameter: local(slot.parameter.grad) for slot in active}  # type: ignore[arg-type]
         layouts = dict.fromkeys(slot.layout for slot in active)
         finite = all_finite(list(gradients.values()), layouts, device)
@@ -125,8 +142,11 @@ class ModularOptimizer(torch.optim.Optimizer):
             beta2=group["beta2"],
             proceed=finite if asynchronous else None,
         )
-        for work in rounds:
+        for work in plan.updates:
             self._run(work, gradients, settings)
+        if isinstance(settings.lr, Tensor) or settings.lr:
+            for work in plan.bounds:
+                enforce(work, settings, manifold=group["constraint"] == "manifold")
 
     def _run(self, work: Round, gradients: dict[Tensor, Tensor], settings: Settings) -> None:
         buffers = {b: self._buffers(b, gradients) for owned in work.owned for b in owned}
@@ -153,17 +173,18 @@ class ModularOptimizer(torch.optim.Optimizer):
             rms=[local(state["gradient_rms"]) for state in states if "gradient_rms" in state],
         )
 
-    def _schedule(self, active: list[Slot]) -> list[Round]:
+    def _schedule(self, active: list[Slot]) -> _Plan:
         """Plan afresh only when other weights have gradients, or the model has been moved."""
         dualize = self.param_groups[0]["update"] == "dualize"
         key = dualize, [(slot, slot.parameter.device, slot.parameter.dtype) for slot in active]
         if capturing(active[0].parameter.device):
-            self._check_capture(planned=key == self._rounds[0])
-            self._captured.append(self._rounds[1])  # Replays read the plan's tensors.
-        elif key != self._rounds[0]:
+            self._check_capture(planned=key == self._plan.key)
+            self._captured.append(self._plan)  # Replays read the plan's tensors.
+        elif key != self._plan.key:
             self._place_state()
-            self._rounds = key, schedule(active, dualize=dualize)
-        return self._rounds[1]
+            bounded = schedule([slot for slot in active if slot.weight.bound], dualize=True)
+            self._plan = _Plan(key, schedule(active, dualize=dualize), bounded)
+        return self._plan
 
     def _check_capture(self, *, planned: bool) -> None:
         if not planned:
@@ -226,7 +247,7 @@ class ModularOptimizer(torch.optim.Optimizer):
             "_backend": self._backend,
             "_skips": SkipCounter(self.skipped_steps),
             "_scratch": Scratch(),
-            "_rounds": (None, []),
+            "_plan": _Plan(),
             "_captured": [],
         }
 
@@ -236,6 +257,6 @@ def _validate(settings: dict[str, Any]) -> None:
     for name, limit in limits.items():
         if not 0 <= settings[name] < limit:
             raise ValueError(f"{name} must be at least 0 and under {limit}; got {settings[name]}")
-    for name, choices in {"base": tuple(_BUFFERS), "update": ("dualize", "normalize")}.items():
+    for name, choices in _CHOICES.items():
         if settings[name] not in choices:
             raise ValueError(f"{name} must be one of {choices}; got {settings[name]!r}")

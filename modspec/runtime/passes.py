@@ -40,7 +40,7 @@ class Buffers:
     """Adam's running RMS of each gradient; empty if the base optimizer is plain momentum."""
 
 
-def _stacked(tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+def stacked(tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
     stack = tensors[0].new_empty(len(tensors), *tensors[0].shape, dtype=dtype)
     torch._foreach_copy_(stack.unbind(), list(tensors))
     return stack
@@ -48,7 +48,7 @@ def _stacked(tensors: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
 
 def advance(batch: Batch, buffers: Buffers, settings: Settings) -> Tensor:
     """Fold the gradients into the state. Return the base optimizer's directions, stacked."""
-    stack = _stacked(buffers.gradients, batch.dtype)
+    stack = stacked(buffers.gradients, batch.dtype)
     if settings.proceed is not None:
         stack.nan_to_num_(0, 0, 0)
     rms = _advance_rms(stack, batch, buffers, settings) if buffers.rms else None
@@ -72,7 +72,7 @@ def _advance_rms(gradients: Tensor, batch: Batch, buffers: Buffers, settings: Se
     There is no ε, so that the direction is the same at every scale of the gradient.
     """
     share = settings.unless_skipped(1 - settings.beta2, batch)
-    rms = _stacked(buffers.rms, batch.dtype).mul_((1 - share) ** 0.5)
+    rms = stacked(buffers.rms, batch.dtype).mul_((1 - share) ** 0.5)
     rms.hypot_(gradients * share**0.5)
     torch._foreach_copy_(buffers.rms, rms.unbind())
     return divisor(rms)
@@ -84,7 +84,7 @@ def descend(batch: Batch, buffers: Buffers, updates: Tensor, settings: Settings)
     if settings.weight_decay:
         weights = buffers.weights
         if weights[0].dtype != batch.dtype:
-            weights = list(_stacked(weights, batch.dtype))
+            weights = list(stacked(weights, batch.dtype))
         torch._foreach_add_(updates.unbind(), weights, alpha=settings.weight_decay / batch.radius)
     sizes = batch.step_sizes * settings.unless_skipped(settings.lr, batch)
     updates.mul_(sizes.view(-1, *[1] * len(batch.shape)))

@@ -4,7 +4,6 @@ For x with Gram matrix G, the result is (c·I + Σ residue·(G + pole·I)⁻¹)�
 in batched products, which skip the blocks that are zero or that mirror others.
 """
 
-import itertools
 import math
 
 import torch
@@ -12,9 +11,9 @@ from torch import Tensor
 
 from .coefficients import Rational
 from .newton_schulz import on_short_side
+from .panels import mirror_, panel_gram, panels
 from .scaling import lengths
 
-_PANEL = 128
 _LAPACK_SIDE = 32  # Above this, batched products beat LAPACK's matrix-by-matrix loop.
 
 
@@ -36,33 +35,21 @@ def rational_map(x: Tensor, function: Rational, scratch: Scratch, *, rescale: bo
     count, side = len(x), min(x.shape[1:])
     space = scratch.take(x, 1 + len(function.poles), count, side, side)
     gram, shifted = space[0], space[1:]
-    wide = x.mT if x.shape[1] > x.shape[2] else x
-    for start, stop in _panels(side):
-        gram[:, start:stop, :stop] = wide[:, start:stop] @ wide[:, :stop].mT
-    size = lengths(_mirror_(gram), (1, 2)) if rescale else gram.new_ones(count, 1, 1)
+    panel_gram(x, out=gram)
+    size = lengths(gram, (1, 2)) if rescale else gram.new_ones(count, 1, 1)
 
     for matrices, pole, residue in zip(shifted, function.poles, function.residues, strict=True):
         torch.div(gram, size * residue, out=matrices).diagonal(dim1=1, dim2=2).add_(pole / residue)
     _invert_cholesky_(shifted.flatten(0, 1))
 
     factor = gram
-    for start, stop in _panels(side):
+    for start, stop in panels(side):
         total = x.new_zeros(count, stop - start, stop)
         for root in shifted:
             total.baddbmm_(root[:, start:, start:stop].mT, root[:, start:, :stop])
         factor[:, start:stop, :stop] = total
-    _mirror_(factor).diagonal(dim1=1, dim2=2).add_(function.constant)
+    mirror_(factor).diagonal(dim1=1, dim2=2).add_(function.constant)
     return torch.bmm(*on_short_side(factor.mul_(size.rsqrt()), x))
-
-
-def _panels(side: int) -> list[tuple[int, int]]:
-    return list(itertools.pairwise([*range(0, side, _PANEL), side]))
-
-
-def _mirror_(lower: Tensor) -> Tensor:
-    for start, stop in _panels(lower.shape[1])[1:]:
-        lower[:, :start, start:stop] = lower[:, start:stop, :start].mT
-    return lower
 
 
 def _invert_cholesky_(matrices: Tensor) -> None:
@@ -79,13 +66,13 @@ def _invert_cholesky_(matrices: Tensor) -> None:
 
     # Each loop is one product, done in place: its panels are read before they are overwritten.
     _invert_cholesky_(first)
-    for start, stop in reversed(_panels(half)):  # corner ← corner·firstᵀ, the corner of L
+    for start, stop in reversed(panels(half)):  # corner ← corner·firstᵀ, the corner of L
         corner[:, :, start:stop] = corner[:, :, :stop] @ first[:, start:stop, :stop].mT
-    for start, stop in _panels(side - half):
+    for start, stop in panels(side - half):
         second[:, start:stop, :stop].sub_(corner[:, start:stop] @ corner[:, :stop].mT)
     _invert_cholesky_(second)
-    for start, stop in _panels(half):  # corner ← corner·first
+    for start, stop in panels(half):  # corner ← corner·first
         corner[:, :, start:stop] = corner[:, :, start:] @ first[:, start:, start:stop]
-    for start, stop in reversed(_panels(side - half)):  # corner ← -second·corner
+    for start, stop in reversed(panels(side - half)):  # corner ← -second·corner
         torch.neg(second[:, start:stop, :stop] @ corner[:, :stop], out=corner[:, start:stop])
     matrices[:, :half, half:] = 0

@@ -12,10 +12,13 @@ def divisor(size: Tensor) -> Tensor:
     return size.masked_fill(size < torch.finfo(size.dtype).tiny / 1024, torch.inf)
 
 
+def peaks(x: Tensor, dim: int | tuple[int, ...]) -> Tensor:
+    return torch.maximum(x.amax(dim, keepdim=True), x.amin(dim, keepdim=True).neg_())
+
+
 def divide_by_peak_(x: Tensor, dim: int | tuple[int, ...]) -> Tensor:
     """Bring the largest entry along `dim` to 1, after which squares are safe to take."""
-    peak = torch.maximum(x.amax(dim, keepdim=True), x.amin(dim, keepdim=True).neg_())
-    return x.div_(divisor(peak))
+    return x.div_(divisor(peaks(x, dim)))
 
 
 def lengths(x: Tensor, dim: int | tuple[int, ...]) -> Tensor:

@@ -35,6 +35,12 @@ class Batch:
         sizes = [slot.weight.scale * self.radius for slot in slots]
         self.step_sizes = upload(sizes, self.dtype, self.device)
         """What each weight's update of plain norm 1 is multiplied by, at learning rate 1."""
+        bounds = {i: slot.weight.bound for i, slot in enumerate(slots) if slot.weight.bound}
+        limits = [bound * self.radius for bound in bounds.values()]
+        self.limits = upload(limits, self.dtype, self.device) if len(limits) == len(slots) else None
+        """The largest plain norm of each, if all have a bound."""
+        self.agility = max((slots[i].weight.scale / b for i, b in bounds.items()), default=0.0)
+        """The most that a step at learning rate 1 moves any, as a share of its bound."""
 
 
 @dataclass(frozen=True)

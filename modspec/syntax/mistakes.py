@@ -4,7 +4,7 @@ import unicodedata
 
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
-from modspec.diagnostics import START, Span, SpecError, error
+from modspec.diagnostics import START, Diagnostic, Span
 
 _CHARACTER_HINTS = {
     "@": "join stages with `>>`, in the order that data flows: `b @ a` is `a >> b`",
@@ -26,13 +26,13 @@ def span_of(token: Token, file: str) -> Span:
     return START._replace(file=file)
 
 
-def explain(unexpected: UnexpectedInput, parser: Lark, file: str) -> SpecError:
+def explain(unexpected: UnexpectedInput, parser: Lark, file: str, parsed: str) -> Diagnostic:
     if isinstance(unexpected, UnexpectedCharacters):
         return _stray_character(unexpected, file)
     assert isinstance(unexpected, UnexpectedToken)
     token, expected = unexpected.token, unexpected.accepts
     span = span_of(token, file)
-    found = "the end of the file" if token.type == "$END" else f"`{token}`"
+    found = f"the end of {parsed}" if token.type == "$END" else f"`{token}`"
 
     is_keyword = token.isalpha() and token.type != "NAME"
     if expected == {"TEXT"}:
@@ -50,7 +50,7 @@ def explain(unexpected: UnexpectedInput, parser: Lark, file: str) -> SpecError:
     else:
         signs = {parser.get_terminal(name).pattern.value for name in expected if name != "$END"}
         wanted, fix = _between_words(signs, token)
-    return error("syntax", f"expected {wanted}, but found {found}", span, fix)
+    return Diagnostic("syntax", f"expected {wanted}, but found {found}", span, fix)
 
 
 def _between_words(signs: set[str], token: Token) -> tuple[str, str]:
@@ -75,11 +75,11 @@ def _between_words(signs: set[str], token: Token) -> tuple[str, str]:
     return wanted, f"remove `{token}`, or put brackets around what it belongs to"
 
 
-def _stray_character(unexpected: UnexpectedCharacters, file: str) -> SpecError:
+def _stray_character(unexpected: UnexpectedCharacters, file: str) -> Diagnostic:
     character, line, column = unexpected.char, unexpected.line, unexpected.column
     shown = f"`{character}`"
     if not (character.isascii() and character.isprintable()):
         shown = f"U+{ord(character):04X} ({unicodedata.name(character, 'a control code').lower()})"
     fix = _CHARACTER_HINTS.get(character, "outside `#` comments, use ASCII names and operators")
     span = Span(line, column, line, column + 1, file)
-    return error("syntax", f"the character {shown} has no meaning here", span, fix)
+    return Diagnostic("syntax", f"the character {shown} has no meaning here", span, fix)

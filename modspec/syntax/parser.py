@@ -1,6 +1,9 @@
 """Parses text with the Lark grammar, and builds the syntax tree."""
 
 import functools
+import itertools
+import re
+from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
@@ -8,9 +11,11 @@ from lark import Lark, Token, Tree, UnexpectedInput, v_args
 from lark.tree import Meta
 from lark.visitors import Transformer_NonRecursive
 
-from modspec.diagnostics import Span
+from modspec.diagnostics import MOST_ERRORS, Diagnostic, Span, SpecError
 from modspec.syntax import tree
 from modspec.syntax.mistakes import explain, span_of
+
+_DECLARATION = re.compile(r"\s*(param|input|shared|module|model)\s+\w")
 
 
 def grammar_file(name: str) -> str:
@@ -41,11 +46,27 @@ def parse_expression(source: str) -> tree.Expression:
 
 
 def _parse(source: str, start: str, file: str) -> Any:
+    return _TreeBuilder(file).transform(parse_tree(source, start, file))
+
+
+def parse_tree(source: str, start: str = "spec", file: str = "") -> Tree[Token]:
     try:
-        parsed: Tree[Token] = parser().parse(source, start)
+        return parser().parse(source, start)
     except UnexpectedInput as unexpected:
-        raise explain(unexpected, parser(), file) from None
-    return _TreeBuilder(file).transform(parsed)
+        first = explain(unexpected, parser(), file, "the file")
+    later = itertools.islice(_errors_after(first.span.line, source, file), MOST_ERRORS - 1)
+    raise SpecError([first, *later])
+
+
+def _errors_after(line: int, source: str, file: str) -> Iterator[Diagnostic]:
+    """Parse each later declaration alone, so that one mistake does not hide the others."""
+    lines = source.split("\n")
+    starts = [n for n in range(line, len(lines)) if _DECLARATION.match(lines[n])]
+    for start, stop in itertools.pairwise([*starts, len(lines)]):
+        try:
+            parser().parse("\n" * start + "\n".join(lines[start:stop]), "spec")
+        except UnexpectedInput as unexpected:
+            yield explain(unexpected, parser(), file, "the declaration")
 
 
 @v_args(meta=True, inline=False)

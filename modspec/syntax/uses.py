@@ -21,9 +21,7 @@ def parse_with_uses(texts: dict[str, str], read: Reader) -> tree.Spec:
     finished: dict[str, list[tree.Declaration]] = {}
 
     def declarations(file: str, blame: Span) -> list[tree.Declaration]:
-        if sum(map(len, texts.values())) > limits.SOURCE_CHARACTERS:
-            message = f"the spec is longer than {limits.SOURCE_CHARACTERS:,} characters"
-            raise error("too-large", message, blame, "write repeated parts once, as modules")
+        check_length(sum(map(len, texts.values())), blame)
         spec = parse_spec(texts[file], file)
         inherited = dict.fromkeys(each for use in spec.uses for each in used(file, use))
         own = [each for each in spec.declarations if not (file and isinstance(each, tree.Model))]
@@ -45,6 +43,12 @@ def parse_with_uses(texts: dict[str, str], read: Reader) -> tree.Spec:
         return finished[file]
 
     return tree.Spec((), tuple(declarations("", START)))
+
+
+def check_length(characters: int, blame: Span) -> None:
+    if characters > limits.SOURCE_CHARACTERS:
+        message = f"the spec is longer than {limits.SOURCE_CHARACTERS:,} characters"
+        raise error("too-large", message, blame, "write repeated parts once, as modules")
 
 
 def _text_of(file: str, use: tree.Word, read: Reader) -> str:

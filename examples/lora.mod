@@ -1,0 +1,14 @@
+# Llama with its weights frozen, and a low-rank update to each q and v.
+
+use "llama.mod"
+
+param rank = 8
+
+# These replace llama.mod's own.
+shared table = Embed(vocab, width, mass = 0)
+module Dense(out) = Linear(out, mass = 0)
+module Norm = RMSNorm(eps) >> Gain(mass = 0)
+module Projection(out) = (base: Dense(out)) + (down: Linear(rank) >> up: Linear(out, init = 0))
+
+# Pretrained tables are far below norm 1, and the last norm's input is far above size 1.
+model LoRA = Trunk >> Logits(sensitivity = 1)

@@ -1,0 +1,179 @@
+"""What `explain` shows: a model's parts, weights, bounds and sharpness, as text and as JSON."""
+
+import math
+from typing import Any
+
+from modspec import ir
+from modspec.analysis.certificate import FIRST_ORDER, certify, loosest
+from modspec.analysis.estimates import Estimate
+from modspec.analysis.families import Family, families
+from modspec.analysis.report import PartReport, Report, key_of
+from modspec.analysis.sharpness import loss_smoothness, part_sharpness
+from modspec.analysis.wide import ratio, show
+from modspec.commands.views import check_json, place, table
+from modspec.shapes import describe
+
+_SECOND_ORDER = ("alpha", "beta", "gamma")
+_MEANINGS = {
+    "size": "size of the output",
+    "input": "sensitivity to the input",
+    "weights": "sensitivity to the weights",
+    "alpha": "sharpness alpha",
+    "beta": "sharpness beta",
+    "gamma": "sharpness gamma",
+}
+
+
+class Explanation:
+    def __init__(self, report: Report, length: int) -> None:
+        """`length` stands for each dynamic axis where operations are counted."""
+        self._report, self._length = report, length
+        self._true, self._nominal = certify(report), certify(report, nominal=True).bounds
+        self._loosest = loosest(report, self._true.bounds)
+
+    def json(self) -> dict[str, Any]:
+        report, bounds = self._report, self._true.bounds
+        smooth = not self._true.kinks
+        return check_json(report) | {
+            "mass": report.model.body.mass,
+            "sensitivity": report.sensitivity,
+            "weights": {
+                w.key: {
+                    "shape": w.weight.shape,
+                    "scale": w.scale,
+                    "share": w.share,
+                    "bound": w.bound,
+                }
+                for w in report.weights
+            },
+            "bounds": {name: getattr(bounds, name) for name in FIRST_ORDER},
+            "loosest": {
+                name: _located(slack.node) | {"factor": slack.factor}
+                for name, slack in self._loosest.items()
+            },
+            "sharpness": {
+                "certified": self._sharpness_json(bounds) if smooth else None,
+                "nominal": self._sharpness_json(self._nominal) if smooth else None,
+                "not_smooth": [_located(kink) for kink in self._true.kinks],
+            },
+            "parts": {key_of(part.path): self._part_json(part) for part in report.parts},
+        }
+
+    def text(self) -> str:
+        model = self._report.model
+        inputs = describe(tuple(tensor for _, tensor in model.inputs))
+        is_dynamic = any(
+            isinstance(axis, str) for _, tensor in model.inputs for axis in tensor.axes
+        )
+        summary = (
+            f"{model.name}: {inputs} -> {describe(model.body.output)}\n"
+            f"{model.weight_count:,} weights, mass {model.body.mass:g}, "
+            f"{_abbreviated(self._flops(model.body))} FLOPs an example"
+            + (f" with dynamic axes of {self._length}" if is_dynamic else "")
+        )
+        columns = ("output", "weights", "FLOPs", "mass", "sens.", "size", "alpha, beta, gamma")
+        parts = table(("part", *columns), [self._part_row(p) for p in self._report.parts], 2)
+        weights = [_weight_row(family) for family in families(self._report.weights)]
+        return "\n\n".join(
+            [
+                summary,
+                parts,
+                table(("weight", "shape", "norm", "bound", "scale"), weights, 3),
+                *self._bounds(),
+            ]
+        )
+
+    def _flops(self, node: ir.Node) -> int:
+        """Of the matrix products in a forward pass."""
+        if isinstance(node, ir.Apply):
+            return 2 * node.primitive.multiply_adds(node.input, self._length)
+        return sum(copies * self._flops(part) for copies, part in node.counted_parts())
+
+    def _sharpness_json(self, found: Estimate) -> dict[str, Any]:
+        smoothness = loss_smoothness(self._report, found)
+        steps = {loss: ratio(1, value) for loss, value in smoothness.items()}
+        return _second_order(found) | {"smoothness": smoothness, "step_per_dual_norm": steps}
+
+    def _part_json(self, part: PartReport) -> dict[str, Any]:
+        sharpness = part_sharpness(self._report, part)
+        return {
+            "output": describe(part.node.output),
+            "weights": part.node.body.weight_count,
+            "flops": self._flops(part.node),
+            "share": part.share,
+            "sensitivity": self._report.circuit.sensitivity(part.region),
+            "size": part.size,
+            "sharpness": sharpness and _second_order(sharpness),
+        }
+
+    def _part_row(self, part: PartReport) -> tuple[str, ...]:
+        found = self._part_json(part)
+        *outer, label = (step for step in part.path if isinstance(step, str))
+        repeats = (node for node in part.node.walk() if isinstance(node, ir.Repeat))
+        copies = next((sum(r.counts) for r in repeats if r.weight_count == found["weights"]), None)
+        return (
+            "  " * len(outer) + label + (f" x {copies}" if copies else ""),
+            found["output"],
+            f"{found['weights']:,}",
+            _abbreviated(found["flops"]),
+            f"{part.share:.1%}",
+            f"{found['sensitivity']:.4g}",
+            f"{part.size:.3g}",
+            ", ".join(show(x, 2) for x in found["sharpness"].values())
+            if found["sharpness"]
+            else "-",
+        )
+
+    def _bounds(self) -> list[str]:
+        report, true, kinks = self._report, self._true.bounds, self._true.kinks
+        nominal = self._nominal._replace(input=report.sensitivity, weights=1.0)
+        rows: list[tuple[str, ...]] = [
+            (_MEANINGS[name], show(getattr(nominal, name)), show(getattr(true, name)))
+            for name in (FIRST_ORDER if kinks else _MEANINGS)
+        ]
+        losses = [] if kinks else [loss_smoothness(report, each) for each in (self._nominal, true)]
+        for loss in losses[0] if losses else ():
+            rows.append(
+                (f"smoothness of {loss.replace('_', ' ')}", *(show(x[loss]) for x in losses))
+            )
+        notes = [
+            f"`{node.primitive.name}` on {place(node.span)} loosens the {_MEANINGS[name]} most, "
+            f"by a factor of {show(factor, 3)}."
+            for name, (node, factor) in self._loosest.items()
+        ]
+        if kinks:
+            named = (f"`{kink.primitive.name}` on {place(kink.span)}" for kink in kinks)
+            notes.append(f"The model is not smooth, because of {', '.join(named)}.")
+        else:
+            notes.append("Steepest descent takes lr = dual norm of the gradient / smoothness.")
+        return [table(("", "nominal", "bound"), rows, 1), "\n".join(notes)]
+
+
+def _second_order(found: Estimate) -> dict[str, Any]:
+    return {name: getattr(found, name) for name in _SECOND_ORDER}
+
+
+def _located(node: ir.Apply) -> dict[str, Any]:
+    return {
+        "primitive": node.primitive.name,
+        "line": node.span.line,
+        "file": node.span.file or None,
+    }
+
+
+def _abbreviated(number: int) -> str:
+    power = min(5, (len(str(number)) - 1) // 3)
+    return f"{number / 1000**power:.3g}{' kMGTP'[power]}".strip()
+
+
+def _weight_row(family: Family) -> tuple[str, ...]:
+    indices = (f"{{{r[0]}..{r[-1]}}}" if len(r) > 1 else r[0] for r in family.indices)
+    first, low, high = family.members[0], min(family.scales), max(family.scales)
+    scale = f"{low:.4g}" if math.isclose(low, high) else f"{low:.4g} to {high:.4g}"
+    return (
+        family.pattern.format(*indices),
+        str(list(first.weight.shape)),
+        first.weight.norm.removesuffix("()"),
+        f"{first.bound:g}" if first.bound else "-",
+        scale if high else "frozen",
+    )

@@ -1,0 +1,111 @@
+"""Certificates for one set of trained weights, from their exact norms."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from modspec.analysis.certificate import estimate
+from modspec.analysis.estimates import Estimate, Estimator, Range
+from modspec.analysis.report import Report
+from modspec.experiments.data import Batch
+from modspec.experiments.execution import Executor, Values, new_model, position_sizes, sizes
+
+InputNorm = Literal["l2", "linf"]
+
+_AT_ONCE = 256
+
+
+def _scaled_rounding(
+    largest: float, rounded: Callable[[Tensor], Tensor]
+) -> Callable[[Tensor], Tensor]:
+    def by_rows(weight: Tensor) -> Tensor:
+        rows = weight.flatten(1) if weight.dim() > 1 else weight[None]
+        unit = (rows.abs().amax(1, keepdim=True) / largest).clamp(min=1e-300)
+        return (rounded(rows / unit) * unit).view_as(weight)
+
+    return by_rows
+
+
+ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "bfloat16": lambda weight: weight.bfloat16().double(),
+    "fp8": _scaled_rounding(448, lambda x: x.to(torch.float8_e4m3fn).double()),
+    "int8": _scaled_rounding(127, torch.round),
+    "int4": _scaled_rounding(7, torch.round),
+}
+"""All but bfloat16 round to nearest, with one scale for each row."""
+
+
+class Change(NamedTuple):
+    """In the size of the output."""
+
+    bound: float
+    measured: float
+
+
+class Trained:
+    def __init__(self, report: Report, package: ModuleType, weights: Mapping[str, Tensor]) -> None:
+        self.report = report
+        self._weights = {key: value.double() for key, value in weights.items()}
+        with torch.device("meta"):
+            self.model = new_model(report, package).eval().requires_grad_(False)
+        self.model.load_state_dict(self._weights, assign=True)
+        self._executor = Executor(report, package, self.model)
+        self._plan = {weight.key: weight for weight in self.model.weight_plan}
+        self.norms = {key: self._norm(key, value) for key, value in self._weights.items()}
+
+    def bounds(self, input_size: float = 1.0) -> Estimate:
+        ranges = {w.path: Range(self.norms[w.key], w.scale) for w in self.report.weights}
+        return estimate(self.report, Estimator(ranges, second_order=False), input_size)
+
+    def input_size(self, inputs: Values) -> float:
+        """The largest of any float input, or 1 if that is more."""
+        floats = ((s, x) for s, x in inputs.items() if x.is_floating_point())
+        return max([1.0, *(position_sizes(x, s.type).max().item() for s, x in floats)])
+
+    def certified(self, examples: Batch, norm: InputNorm, radius: float) -> Tensor:
+        """Which examples keep their right class under every change of input up to `radius`."""
+        (signal,), (output,) = self.report.whole.inputs, self.report.whole.outputs
+        inputs = examples.inputs.double()
+        logits = torch.cat([self.model(some) for some in torch.split(inputs, _AT_ONCE)])
+        right = examples.targets[:, None]
+        margins = logits.gather(1, right)[:, 0] - logits.scatter(1, right, -math.inf).amax(1)
+
+        # At worst, all of a Euclidean change is at one position, and falls on two logits.
+        change = radius / math.sqrt(signal.type.channels) if norm == "l2" else radius
+        slope = self.bounds(self.input_size({signal: inputs}) + change).input
+        return margins > float(slope * (change * math.sqrt(2 * output.type.channels)))
+
+    def rounding(self, format: str, inputs: Values) -> tuple[Change, dict[str, Change]]:
+        """How far rounding all the weights moves the output, and how far each alone does."""
+        rounded = {key: ROUNDINGS[format](value) for key, value in self._weights.items()}
+        ranges = {
+            w.path: Range(
+                norm=max(self.norms[w.key], self._norm(w.key, rounded[w.key])),
+                step=self._norm(w.key, rounded[w.key] - self._weights[w.key]),
+            )
+            for w in self.report.weights
+        }
+        estimator, whole = Estimator(ranges, second_order=False), self.report.whole
+        bound = estimate(self.report, estimator, self.input_size(inputs)).weights
+        influences = estimator.influences(whole.outputs)
+        exact = self._executor.run(whole, inputs)
+
+        def measured(keys: Sequence[str]) -> float:
+            values = self._executor.run(whole, inputs, {key: rounded[key] for key in keys})
+            return (
+                sizes({s: values[s] - exact[s] for s in whole.outputs}, whole.outputs).max().item()
+            )
+
+        alone = {
+            w.key: Change(influences[w.path] * ranges[w.path].step, measured([w.key]))
+            for w in self.report.weights
+        }
+        return Change(bound, measured(list(rounded))), alone
+
+    def _norm(self, key: str, tensor: Tensor) -> float:
+        weight = self._plan[key]
+        return float(weight.norm.measure(tensor) / weight.radius)

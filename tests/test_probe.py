@@ -1,0 +1,66 @@
+"""`modspec probe` finds what is declared wrongly, and what drifts with scale."""
+
+import json
+
+import pytest
+
+from modspec.commands.cli import main
+from support import EXAMPLES, net
+
+
+@pytest.fixture
+def probed(tmp_path, capsys):
+    def probe(spec, *options):
+        status = main(["probe", str(spec), "--json", "-o", str(tmp_path / "p.png"), *options])
+        found = json.loads(capsys.readouterr().out)
+        assert status == bool(found["faults"])
+        assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+        return found
+
+    return probe
+
+
+def with_middle(part, declared):
+    before = f"param width = 64\nmodule Part = {part}"
+    body = f"first: Linear(width)\n>> middle: Part({declared})\n>> RMSNorm >> last: Linear(4)"
+    return net(body, before=before)
+
+
+@pytest.mark.parametrize("varied", ["width=32,64,256", "depth=1,8"])
+def test_the_example_gpt_passes(varied, probed):
+    fixed = "depth=2" if "width" in varied else "width=32"
+    assert probed(EXAMPLES / "gpt.mod", "--vary", varied, "-D", fixed)["faults"] == []
+
+
+@pytest.mark.parametrize(
+    ("part", "declared", "words"),
+    [
+        ("10 * Linear(width)", "sensitivity = 1", "against 1 in the check"),
+        ("Linear(width) >> ReLU", "sensitivity = 50", "is only"),
+        ("Linear(width) * (width / 100)", "sensitivity = 1", "drifts with scale"),
+    ],
+)
+def test_a_wrong_declaration_is_the_first_fault(part, declared, words, probed, spec_file):
+    first, *_ = probed(spec_file(with_middle(part, declared)))["faults"]
+    assert first.startswith("line 5: the sensitivity of `middle")
+    assert words in first
+
+
+def test_readings_match_the_check_where_it_is_exact(probed, spec_file):
+    found = probed(spec_file(with_middle("2 * Linear(width)", "sensitivity = 2")), "--steps=1")
+    readings = {(each["part"], each["quantity"]): each for each in found["readings"]}
+    assert found["faults"] == []
+    assert found["sizes"] == ["width=64", "width=128", "width=256"]
+    assert readings["middle, line 5", "sensitivity"]["measured"] == pytest.approx([2] * 3, rel=0.1)
+    assert readings["first", "size"]["measured"] == pytest.approx([1] * 3, rel=0.1)
+    assert readings["last", "movement"]["predicted"] == pytest.approx([1 / 3] * 3)
+    assert readings["last", "movement"]["measured"] == pytest.approx([1 / 3] * 3, rel=0.2)
+
+
+def test_the_table_and_real_data(tmp_path, capsys):
+    (text := tmp_path / "text.txt").write_text("to be, or not to be\n" * 20)
+    options = ["--text", str(text), "-Dwidth=32", "-Ddepth=1", "-o", str(tmp_path / "p.png")]
+    assert main(["probe", str(EXAMPLES / "gpt.mod"), *options]) == 0
+    printed = capsys.readouterr().out
+    assert "blocks.0.mlp.down" in printed
+    assert "no faults" in printed

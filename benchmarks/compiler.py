@@ -20,14 +20,10 @@ OVERSIZED = {
 
 def measured(arguments: list[str], status: int, *, capped: bool) -> tuple[float, float]:
     """Processor seconds, and peak megabytes."""
-
-    def cap() -> None:
-        resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
-
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(
-        [sys.executable, *arguments], preexec_fn=cap if capped else None, **quiet
-    ) as child:
+    with subprocess.Popen([sys.executable, *arguments], **quiet) as child:
+        if capped:
+            resource.prlimit(child.pid, resource.RLIMIT_AS, (2**31, 2**31))
         _, ending, usage = os.wait4(child.pid, 0)
     if os.waitstatus_to_exitcode(ending) != status:
         raise SystemExit(f"{arguments} did not exit with {status}")

@@ -36,7 +36,8 @@ def run(data: Data, bound: float, width: int, steps: int) -> str:
         guesses = torch.cat([model(some).argmax(-1) for some in data.held_out.inputs.split(128)])
     accuracy = (guesses == data.held_out.targets).double().mean()
     proven = Trained(size.report, size.package, model.state_dict()).bounds().input
-    return f"| {bound or 'none'} | {show(proven, 3)} | {accuracy:.1%} | {evaluate(model, data.held_out, 128):.3f} |"
+    error = evaluate(model, data.held_out, 128)
+    return f"| {bound or 'none'} | {show(proven, 3)} | {accuracy:.1%} | {error:.3f} |"
 
 
 def main() -> None:

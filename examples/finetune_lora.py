@@ -16,14 +16,14 @@ from training import train
 CONTEXT, BATCH = 64, 2
 
 
-def with_adapters(reference: Any) -> tuple[nn.Module, torch.optim.Optimizer]:
+def with_adapters(reference: Any, lr: float) -> tuple[nn.Module, torch.optim.Optimizer]:
     params, weights = llama(reference)
     package = modspec.load(HERE / "lora.mod", **params)
     model = package.LoRA()
     # The adapters keep their initial values, with which they add nothing.
     own = model.state_dict()
     model.load_state_dict(own | {key: weights[key.replace(".base", "")] for key in frozen(model)})
-    return model, package.LoRAOptimizer(model)
+    return model, package.LoRAOptimizer(model, lr)
 
 
 def frozen(model: nn.Module) -> dict[str, Tensor]:
@@ -38,10 +38,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=30)
+    # A pretrained stream is tens of times the size that the scales are planned for.
+    parser.add_argument("--lr", type=float, default=20.0)
     options = parser.parse_args()
     torch.manual_seed(0)
     reference = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
-    model, optimizer = with_adapters(reference)
+    model, optimizer = with_adapters(reference, options.lr)
 
     text = "\n".join(dict.fromkeys(topics.values()))
     tokens = torch.tensor(

@@ -23,7 +23,7 @@ from modspec.loading import import_package
 from modspec.primitives import PRIMITIVES
 from modspec.syntax.colouring import KEYWORDS
 from oracles import interpret_model
-from random_specs import random_spec
+from random_specs import SMOOTH, random_spec
 from support import EXAMPLES, SPECS
 
 WORD = re.compile(r'"[^"]*"|\d+\.\d+|\w+|>>|\*\*|//|[=!<>]=|\S')
@@ -31,6 +31,12 @@ ODD = [
     "0", "-1", "1e18", "1e-30", "0.5", "9 ** 9", "(2, 3)", "'", '"', "\0", "é", "?", "x", "self",
     "class", "cache", "mass = 0", "bound = 0.5", "sensitivity = 0", "init = 0",
     "Identity", "Repeat",
+]  # fmt: skip
+FORMS = [
+    "({a} >> {b})", "(({a} - {b}) / 2)", "({a} * {b})", "({label}: {a})", "({n} * {a})",
+    "(let v = {a} in {b} / 2 + v / 2)", "Repeat(2, {a}, {modifier})", "Repeat({n}, {a})",
+    "(({a}, {b}) >> Repeat(2, {label}: (Multiply >> (Identity, Gain))) >> Multiply)",
+    "(({a}, {b}, Identity) >> Attend(true))", "Residual({n}, {a}, {modifier})",
 ]  # fmt: skip
 FILES = {
     path.name: path.read_text() for folder in (EXAMPLES, SPECS) for path in folder.glob("*.mod")
@@ -46,7 +52,7 @@ def mutant(seed):
     words = WORD.findall(re.sub("#.*", "", source))
     for _ in range(generator.randint(1, 3)):
         at, word = generator.randrange(len(words)), generator.choice(words + VOCABULARY)
-        match generator.randrange(5):
+        match generator.randrange(8):
             case 0:
                 words[at : at + generator.randint(0, 3)] = [word] * generator.randint(0, 1)
             case 1:
@@ -62,7 +68,25 @@ def mutant(seed):
                 words[at] = generator.choice(
                     [w for w in alike if w[0].isdigit() == words[at][0].isdigit()] or alike
                 )
+            case _:  # A whole stage, so that most get as far as the code generator.
+                stages = [n for n, each in enumerate(words) if each == ">>"] or [at]
+                words.insert(generator.choice(stages), f">> {stage(generator, words)}")
     return " ".join(words)
+
+
+def stage(generator, words, depth=2):
+    if not depth:
+        names = [word for word in words if word[0].isalpha() and word not in KEYWORDS]
+        return generator.choice(
+            [generator.choice(names), *SMOOTH, "Linear(4)", "v"][
+                : generator.choice([1, 99, 99, 99])
+            ]
+        )
+    a, b = (stage(generator, words, generator.randrange(depth)) for _ in range(2))
+    number = generator.choice(["0", "1", "2", "1e-9", "1e9"])
+    modifier = f"{generator.choice(['mass', 'bound', 'sensitivity'])} = {number}"
+    label = generator.choice(["x", "y", "v", "layers", "linear", "weight", "cache", "total"])
+    return generator.choice(FORMS).format(a=a, b=b, n=number, modifier=modifier, label=label)
 
 
 def read(name):

@@ -95,6 +95,10 @@ def primitive(p, input_type, x, *others, weight=None, bias=None):
             return x / (x.square().mean(channel, keepdim=True) + p.eps).sqrt()
         case "Flatten":
             return x.reshape(len(x), -1)
+        case "Unflatten":
+            return x.reshape(len(x), -1, p.height, p.width)
+        case "Transpose":
+            return x.mT
         case "Heads":
             return torch.stack(x.chunk(p.n, -1), -3)
         case "MergeHeads":

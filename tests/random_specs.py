@@ -47,7 +47,7 @@ class Writer:
                 f"{' >> '.join(stages)} >> Patches(1) >> ",
                 "",
             )
-            end = self.random.choice([" >> Flatten", " >> Mean"])
+            end = self.random.choice([" >> Flatten >> Unflatten(2, 1)", " >> Transpose >> Mean"])
         else:
             end = self.random.choice(["", " >> Mean(mask = keep)"])
         return self.source(input, start, " >> ".join(self.stages(2, depth)) + end)

@@ -37,8 +37,8 @@ def test_no_command_imports_torch(tmp_path):
 def test_explain_folds_repeats_and_lists_assumptions(capsys):
     assert main(["explain", str(SPECS / "gpt.mod"), "-D", "depth=12"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "blocks.{0..11}.mlp.up.weight [512, 128] Spectral 0.2381" in lines
-    assert "head float[?time, 65] 8,320 14.29% 1 1" in lines
+    assert "blocks.{0..11}.mlp.up.weight [512, 128] Spectral - 0.2381" in lines
+    assert "head float[?time, 65] 8,320 2.13M 14.3% 1 1 0, 1, 0" in lines
     assert "- the heads of `Heads` share the size evenly (lines 10, 11, 12)" in lines
 
 

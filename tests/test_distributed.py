@@ -24,7 +24,8 @@ from torch.distributed.tensor import DTensor, Shard
 from torch.nn.parallel import DistributedDataParallel
 
 import modspec
-from support import assert_identical
+from oracles import own_norm
+from support import assert_identical, check
 from worlds import World
 
 pytestmark = [
@@ -210,6 +211,22 @@ def with_one_large_matrix(_, spec):
     with mock.patch.object(dist, "all_gather", side_effect=AssertionError("padded")):
         optimizer.step()
     return everything(model, optimizer)
+
+
+def trained_within_bounds(_, spec, layout, constraint):
+    return trained(loaded(spec), layout, lr=2.0, constraint=constraint)
+
+
+@every_layout
+@pytest.mark.parametrize("constraint", ["ball", "manifold"])
+def test_bounds_are_enforced_on_whole_weights(layout, ranks, constraint, on, spec_file):
+    source = SPEC.replace("model Net =", "model Net = Body(bound = 0.9) module Body =") + ">> Gain"
+    spec = spec_file(source)
+    [expected] = on(1, trained_within_bounds, spec, "single", constraint)
+    results = on(ranks, trained_within_bounds, spec, layout, constraint)
+    assert_all_equal(results, expected, tolerance=2e-3)
+    norms = map(own_norm, check(source).weights, results[0])
+    assert max(norms) == pytest.approx(0.9, rel=5e-6)
 
 
 def test_one_large_matrix_is_not_padded_out_for_every_replica(on, spec_file):

@@ -120,7 +120,10 @@ def test_a_declared_sensitivity_replaces_the_paths_through_a_part_only():
 
 
 def test_a_declared_sensitivity_settles_a_repeat():
-    assert check(net("Linear(8) >> Repeat(40, GELU, sensitivity = 1)")).sensitivity == 1
+    assert (
+        check(net("Linear(8) >> Repeat(40, Gain >> GELU, mass = 2, sensitivity = 1)")).sensitivity
+        == 1
+    )
 
 
 def test_attention_weighs_each_input_by_the_others_sizes():

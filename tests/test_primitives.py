@@ -26,6 +26,8 @@ BONDS = [
     *(("Identity", call, IMAGE) for call in ("AvgPool(2)", "MaxPool(2, 1)", "Patches((2, 3))")),
     ("Identity", "Upsample((2, 3))", IMAGE),
     ("Identity", "AvgPool(3, stride = 2)", "image[2, 7]"),
+    ("Identity", "Transpose", SEQUENCE),
+    ("Identity", "Unflatten(2, 3)", "float[12]"),
     ("Heads(4)", "MergeHeads", SEQUENCE),
     ("(Identity, Linear(8))", "Multiply", "float[8]"),
     ("(Identity, Linear(2), Linear(5))", "Concat", SEQUENCE),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from modspec import ir
 from modspec.primitives.attention import Attend
+from modspec.primitives.convolution import Conv1d
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,10 @@ class Stream:
             if isinstance(node, ir.Shared)
         }
         return (
-            any(isinstance(node.primitive, Attend) and self.is_cached(node) for node in applied)
+            any(
+                isinstance(node.primitive, Attend | Conv1d) and self.is_cached(node)
+                for node in applied
+            )
             and all(self._treatment(node) != "acausal" for node in applied)
             and all(tensor.axes.count(self.axis) <= 1 for _, tensor in model.inputs)
             and len(shared) == len(model.shared)

@@ -46,6 +46,8 @@ class Propagation:
         self.parts: dict[Path, PartReport | None] = {}
         """None holds a part's place in the order while the parts inside it are visited."""
         self.declared: dict[int, PartReport] = {}
+        self._declared_at: set[Span] = set()
+        """A repeat has the span of its call, and so does a `sensitivity` given in that call."""
         self.assumptions = defaultdict[str, set[Span]](set)
         self.trusted: set[str] = set()
         """The assumptions that stand in for true constants."""
@@ -145,15 +147,13 @@ class Propagation:
         self.circuit.add(Step(node, inputs, output, found.sensitivities, at))
         return output
 
-    def _repeat(
-        self, node: ir.Repeat, inputs: Signals, place: Place, *, is_declared: bool = False
-    ) -> Signals:
+    def _repeat(self, node: ir.Repeat, inputs: Signals, place: Place) -> Signals:
         signals = inputs = self.circuit.copies(inputs)
         start = self.circuit.position
         for indices, body in node.runs():
             for index in indices:
                 signals = self.visit(body, signals, place.into(index))
-        if not is_declared:
+        if node.span not in self._declared_at:
             sensitivity = self.circuit.sensitivity(self._region(inputs, signals, start))
             self.reject(rejections.compounding(node, sensitivity))
         return signals
@@ -178,10 +178,8 @@ class Propagation:
             node.span
         )
         detached, start = self.circuit.copies(inputs, sensitivity=0.0), self.circuit.position
-        if isinstance(node.body, ir.Repeat):
-            inner = self._repeat(node.body, detached, place, is_declared=True)
-        else:
-            inner = self.visit(node.body, detached, place)
+        self._declared_at.add(node.span)
+        inner = self.visit(node.body, detached, place)
         if id(node) not in self.declared:
             self.declared[id(node)] = self._part(node, place, self._region(detached, inner, start))
         outputs = self.circuit.copies(inner)

@@ -8,7 +8,7 @@ from modspec.analysis.decoding import Stream
 from modspec.codegen.expressions import Binding, Code, batched, plus, times
 from modspec.codegen.holders import holder_in
 from modspec.primitives.base import Atom, Bond
-from modspec.python_names import unused
+from modspec.python_names import snake_case, unused
 from modspec.shapes import Shape
 
 _LONGEST_OPERAND = 44
@@ -231,4 +231,6 @@ def _stem(branch: ir.Node) -> str:
     """A name for a branch's value: its first label, if it has one."""
     if isinstance(branch, ir.Labelled):
         return branch.label
+    if isinstance(branch, ir.Call) and not branch.is_argument:
+        return snake_case(branch.name)
     return next((stem for part in branch.parts if (stem := _stem(part)) != "y"), "y")

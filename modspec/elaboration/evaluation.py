@@ -123,8 +123,8 @@ class Scope:
                 raise error(
                     "arguments", message, span, "pass only `mass`, `sensitivity` or `bound`"
                 )
-        for name, given in modifiers.items():
-            part = with_modifier(name, given, part, span)
+        for name in filter(modifiers.__contains__, MODIFIERS):
+            part = with_modifier(name, modifiers[name], part, span)
         return part
 
     def _arithmetic(self, chain: tree.Arithmetic, span: Span) -> Value:

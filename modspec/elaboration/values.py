@@ -10,8 +10,8 @@ from modspec.elaboration.arithmetic import show
 from modspec.elaboration.parts import Part
 from modspec.syntax.tree import Word
 
-MODIFIERS = ("mass", "sensitivity", "bound")
-"""The arguments that every call takes."""
+MODIFIERS = ("sensitivity", "mass", "bound")
+"""The arguments that every call takes, in the order in which they wrap it."""
 
 
 class Given(NamedTuple):

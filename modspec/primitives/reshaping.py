@@ -1,6 +1,7 @@
 """Bonds that only rearrange entries."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 
 from modspec.primitives.base import Bond, Constants, Count, Misfit, Operand, time_axes
@@ -21,6 +22,62 @@ class Flatten(Bond):
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"torch.flatten({arguments[0]}, {-len(inputs[0].axes)})"
+
+
+class Redistribution(Bond):
+    """Makes new positions, of which one might get all of the size."""
+
+    kinds = ("float",)
+
+    @abstractmethod
+    def concentration(self, x: TensorType) -> int:
+        """The most that the mean square at a position can grow by."""
+
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        gain = math.sqrt(self.concentration(inputs[0].type))
+        return Constants(gain * inputs[0].size, (gain,))
+
+    def nominal(self, inputs: Sequence[Operand]) -> Constants:
+        return Constants(inputs[0].size, (1.0,))
+
+    def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
+        return (f"the positions that `{self.name}` makes share the size evenly",)
+
+
+class Unflatten(Redistribution):
+    """Turns a vector into an image of this `height` and `width`, and the channels that are left."""
+
+    height: Count
+    width: Count
+
+    def output(self, inputs: Shape) -> TensorType:
+        channels, rest = divmod(inputs[0].channels, self.height * self.width)
+        if rest or len(inputs[0].axes) > 1:
+            problem = f"needs a vector whose length is a multiple of {self.height * self.width}"
+            raise Misfit(problem, f"feed it `float[{(channels + 1) * self.height * self.width}]`")
+        return TensorType(kind="image", axes=(channels, self.height, self.width))
+
+    def concentration(self, x: TensorType) -> int:
+        return self.height * self.width
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return f"torch.unflatten({arguments[0]}, -1, {self.output(inputs).axes})"
+
+
+class Transpose(Redistribution):
+    """Swaps time and channels, so that a `Linear` mixes positions."""
+
+    def output(self, inputs: Shape) -> TensorType:
+        *outer, time = time_axes(inputs[0])
+        if isinstance(time, str):
+            raise Misfit("needs a time axis of known length", "give the input's `?` axis a length")
+        return inputs[0].model_copy(update={"axes": (*outer, inputs[0].channels, time)})
+
+    def concentration(self, x: TensorType) -> int:
+        return x.channels
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return f"torch.transpose({arguments[0]}, -1, -2)"
 
 
 class Heads(Bond):

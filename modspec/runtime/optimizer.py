@@ -65,7 +65,7 @@ class ModularOptimizer(torch.optim.Optimizer):
         lr: float | Tensor = 0.2,
         momentum: float = 0.85,
         nesterov: bool = True,
-        weight_decay: float = 0.01,
+        weight_decay: float = 0.0,
         *,
         base: Literal["momentum", "adam"] = "momentum",
         beta2: float = 0.99,

@@ -12,7 +12,7 @@ pixels, classes = torch.tensor(digits.data / 16).float(), torch.tensor(digits.ta
 order = torch.randperm(len(pixels), generator=torch.Generator().manual_seed(0))
 held_out, training = order.tensor_split([len(order) // 4])
 
-model = fit("digits.mod", pixels[training], classes[training], steps=400)
+model = fit("digits.mod", pixels[training], classes[training], steps=100)
 pixels, classes = pixels[held_out], classes[held_out]
 scores = model(pixels)
 title = f"Digits: {accuracy(scores, classes):.1%} held out"

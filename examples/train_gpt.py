@@ -76,7 +76,7 @@ def main() -> None:
 
     model.eval()
     print(f"held-out loss: {held_out_loss(model, held_out):.3f} nats a character\n")
-    print("".join(alphabet[token] for token in continued(model, held_out[:CONTEXT], 400)))
+    print("".join(alphabet[token] for token in continued(model, training[:CONTEXT], 400)))
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("text", type=Path)
     parser.add_argument("--bounds", type=float, nargs="+", default=[2, 4, 16, 0])
     parser.add_argument("--width", type=int, default=128)
-    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--steps", type=int, default=1000)
     options = parser.parse_args()
     data = from_text(options.text, CONTEXT, most_held_out=10**6)
     heading("Held out", "Enforced bound", "Bound from the weights", "Accuracy", "Loss")

@@ -33,7 +33,9 @@ def compare(name: str, hand: nn.Module, generated: nn.Module, x: Tensor, rounds:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dry-run", action="store_true", help="tiny sizes, to test this script")
-    dry_run = parser.parse_args().dry_run
+    parser.add_argument("--only", choices=["GPT", "ResNet"])
+    options = parser.parse_args()
+    dry_run = options.dry_run
     gpt = {"vocab": 65, "width": 32 if dry_run else 128, "depth": 4}
     resnet = {"channels": 3, "width": 4 if dry_run else 32, "depth": 2}
     cases = {
@@ -50,6 +52,8 @@ def main() -> None:
     }
     heading("Forward and backward", "Model", "By hand, ms", "Generated, ms", "Ratio")
     for name, (hand, generated, x) in cases.items():
+        if options.only not in (None, name):
+            continue
         for target, source in zip(hand.parameters(), generated.parameters(), strict=True):
             target.data = source.detach().clone()
         compare(f"{name}, eager", hand, generated, x, rounds=1 if dry_run else 40)

@@ -52,8 +52,8 @@ def _gram(x: Tensor, limit: Tensor) -> Tensor:
 
 
 def _is_under(gram: Tensor, norm: Tensor | float) -> Tensor:
-    gap = gram.neg()
-    gap.diagonal(dim1=1, dim2=2).add_(norm.flatten(1) ** 2 if isinstance(norm, Tensor) else norm**2)
+    square = norm.flatten(1) ** 2 if isinstance(norm, Tensor) else norm**2
+    gap = _plus_identity_(gram.neg(), square)
     failed: Tensor = torch.linalg.cholesky_ex(gap).info
     return (failed == 0).view(-1, 1, 1)
 
@@ -77,19 +77,28 @@ def _capped(x: Tensor, limit: Tensor, reach: Tensor) -> Tensor:
     scale = (_CAP_REACH / divisor(norm)).clamp_(max=1)
     turn = (scale * norm).clamp_(1, _CAP_TURN)
     alpha = (turn - 1) / turn**9
-    factor = power.mul_(-alpha * (scale.square() * size) ** 4)
-    return torch.baddbmm(x, *on_short_side(factor, x)).mul_(scale)
+    factor = _plus_identity_(power.mul_(-alpha * (scale.square() * size) ** 4), 1)
+    return torch.bmm(*on_short_side(factor.mul_(scale), x))
 
 
 def _retracted(x: Tensor, limit: Tensor, steps: int) -> Tensor:
+    """Apply (3x - x³) / 2 so many times, two at once on the Gram matrix."""
     gram = _gram(x, limit)
     scale = torch.where(_is_under(gram, _RETRACTION_REACH), 1, lengths(gram, (1, 2)).rsqrt())
-    x.mul_(scale)
     gram.mul_(scale.square())
-    for step in range(steps):
-        gram = _gram(x, limit) if step else gram
-        x = torch.baddbmm(x, *on_short_side(gram, x), beta=1.5, alpha=-0.5)
+    for done in range(0, steps, 2):
+        gram = _gram(x, limit) if done else gram
+        factor = _plus_identity_(gram * -0.5, 1.5)
+        if done + 1 < steps:
+            gram = panel_product(factor, panel_product(gram, factor))
+            factor = panel_product(factor, _plus_identity_(gram.mul_(-0.5), 1.5))
+        x = torch.bmm(*on_short_side(factor if done else factor.mul_(scale), x))
     return x
+
+
+def _plus_identity_(matrices: Tensor, multiple: Tensor | float) -> Tensor:
+    matrices.diagonal(dim1=1, dim2=2).add_(multiple)
+    return matrices
 
 
 def retractions_after(relative_step: float) -> int:

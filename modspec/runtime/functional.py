@@ -30,8 +30,10 @@ def rope(x: Tensor, base: float = 10000, cache: Cache | None = None) -> Tensor:
         torch.arange(start, start + x.shape[-2], dtype=dtype, device=x.device)[:, None]
         * frequencies
     )
-    cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
-    return x * torch.cat([cos, cos], -1) + x.roll(half, -1) * torch.cat([-sin, sin], -1)
+    # Stacking makes torch.compile work the table out once, and not again for every head.
+    cos, sin = torch.stack([angles.cos(), angles.sin()]).to(x.dtype)
+    a, b = x.chunk(2, -1)
+    return torch.cat([a * cos - b * sin, a * sin + b * cos], -1)
 
 
 def attend(

@@ -57,7 +57,7 @@ def advance_kernel(
     offsets = tl.program_id(0) % BLOCKS * BLOCK + tl.arange(0, BLOCK)
     live = offsets < SIZE
     if GUARDED:
-        live &= tl.load(proceed) != 0
+        live = offsets < SIZE * tl.load(proceed).to(tl.int32)
 
     gradient = tl.load(_tensor(table, member, TYPE, ALIGNED) + offsets, live, 0.0).to(tl.float32)
     momenta = _tensor(table, count + member, tl.float32, ALIGNED) + offsets
@@ -97,7 +97,7 @@ def descend_kernel(
     offsets = tl.program_id(0) % BLOCKS * BLOCK + tl.arange(0, BLOCK)
     live = offsets < SIZE
     if GUARDED:
-        live &= tl.load(proceed) != 0
+        live = offsets < SIZE * tl.load(proceed).to(tl.int32)
 
     weights = _tensor(table, member, TYPE, ALIGNED) + offsets
     weight = tl.load(weights, live, 0.0).to(tl.float32)

@@ -12,6 +12,7 @@ from modspec.analysis.certificate import certify
 from modspec.analysis.sharpness import loss_smoothness
 from modspec.commands.cli import main
 from modspec.experiments.audit import audit
+from modspec.experiments.execution import Executor, new_model, random_inputs
 from modspec.loading import import_package
 from modspec.primitives import PRIMITIVES
 from modspec.primitives.elementwise import GELU
@@ -185,8 +186,6 @@ def test_audit_tests_declarations(spec_file, capsys):
 
 
 def test_the_audit_runs_the_generated_models_own_code():
-    from modspec.experiments.execution import Executor, new_model, random_inputs
-
     report = check((EXAMPLES / "seq2seq.mod").read_text(), width=16)
     package = modspec.load(EXAMPLES / "seq2seq.mod", width=16)
     model, inputs = new_model(report, package), random_inputs(report, 2)

@@ -114,7 +114,8 @@ def survives(source):
     assert ElementTree.fromstring(draw(report.model)).tag.endswith("svg")
     paths = {getattr(n.primitive, "path", "torch.sin") for n in nodes if isinstance(n, ir.Apply)}
     package = import_package(report) if paths <= {"torch.sin"} else None
-    longest = max((axis for axis in axes if isinstance(axis, int)), default=0)
+    # A dynamic axis carries in its name what padding and upsampling add to it.
+    longest = max(map(int, re.findall(r"\d+", str(axes))), default=0)
     if not package or report.model.weight_count > 200_000 or longest > 1000:
         return "large"
 

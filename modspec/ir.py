@@ -117,6 +117,11 @@ class Read(Node):
         return (self,)
 
 
+def written_name(value_name: str) -> str:
+    """A value's name as the spec has it."""
+    return value_name.partition("#")[0]
+
+
 class Let(Node):
     """Feeds both parts its input, and gives the second's output. That may read the first's."""
 

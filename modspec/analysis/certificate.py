@@ -10,7 +10,7 @@ from modspec import ir
 from modspec.analysis.circuit import Path, Step
 from modspec.analysis.estimates import Estimate, Estimator, Range
 from modspec.analysis.report import Report
-from modspec.analysis.wide import ratio
+from modspec.analysis.wide import exact, ratio
 from modspec.diagnostics import Span
 from modspec.primitives.base import Bond
 
@@ -70,7 +70,7 @@ def loosest(report: Report, bounds: Estimate) -> dict[str, Slack]:
         without = estimate(report, Estimator(ranges, is_suspect, second_order=False))
         for name in FIRST_ORDER:
             factor = ratio(getattr(bounds, name), getattr(without, name))
-            least = worst[name].factor.exact if name in worst else 1.001  # type: ignore[attr-defined]
+            least = exact(worst[name].factor if name in worst else 1.001)
             if factor.exact.is_finite() and factor.exact > least:
                 worst[name] = Slack(nodes[span], factor)
     return worst

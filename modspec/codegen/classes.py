@@ -7,7 +7,7 @@ from modspec import ir
 from modspec.analysis.decoding import stream_of
 from modspec.analysis.report import Report
 from modspec.codegen.expressions import Code, batched
-from modspec.codegen.forward import ForwardWriter, Values, stem_of
+from modspec.codegen.forward import ForwardWriter, Values
 from modspec.codegen.holders import holder_in
 from modspec.primitives.base import Atom
 from modspec.python_names import camel_case, unused
@@ -96,7 +96,9 @@ class _Arranger:
             if isinstance(need, ir.Shared):
                 writer.values[need.name] = method.declare(need.name, annotation="nn.Module")
             else:
-                writer.values[need.name] = method.declare(stem_of(need.name), len(need.output))
+                writer.values[need.name] = method.declare(
+                    ir.written_name(need.name), len(need.output)
+                )
         writer.write(body, inputs, may_overwrite=True)
 
         wanted = self._class(name, body, labels, method, bool(stream))

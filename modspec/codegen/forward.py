@@ -61,7 +61,7 @@ class ForwardWriter:
                 return self.values[node.name]
             case ir.Let(parts=(value, body)):
                 x = self._named(x, keep, node.input)
-                own = Variable(stem_of(node.name))
+                own = Variable(ir.written_name(node.name))
                 computed = zip(self._write(value, x, own, holder), value.output, strict=True)
                 self.values[node.name] = tuple(
                     self._assign(code, own if len(value.output) == 1 else Variable(own.stem), (t,))
@@ -204,10 +204,6 @@ class ForwardWriter:
         line = self._indent + text
         commented = f"{line}  # {batched(shape)}"
         self.lines.append(commented if shape and len(commented) <= _LONGEST_LINE else line)
-
-
-def stem_of(value_name: str) -> str:
-    return value_name.partition("#")[0]
 
 
 def _is_plain_call(node: ir.Node) -> bool:

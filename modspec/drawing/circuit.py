@@ -31,9 +31,9 @@ def _figure(node: ir.Node, share_per_mass: float) -> Figure:
         case ir.Scaled():
             return column([of(node.body), box(f"× {_number(node.factor)}", "", "bond")])
         case ir.Read():
-            return box(node.name.partition("#")[0], describe(node.output), "value", is_fed=False)
+            return box(ir.written_name(node.name), describe(node.output), "value", is_fed=False)
         case ir.Let(parts=(value, body)):
-            named = box(f"let {node.name.partition('#')[0]}", "", "value")
+            named = box(f"let {ir.written_name(node.name)}", "", "value")
             return row([column([of(value), named]), of(body)], leaving=1)
         case ir.Repeat():
             return column([frame(f"× {n}", of(part), "repeat") for n, part in node.counted_parts()])

@@ -95,7 +95,7 @@ def let(name: str, value: Part, body: Part, span: Span) -> Part:
         if all(need.name != name for need in rest.needs):
             if not computed.weight_count:
                 return rest
-            message = f"the value `{name.partition('#')[0]}` is never used"
+            message = f"the value `{ir.written_name(name)}` is never used"
             raise error(
                 "unused-value", message, value.span, "name it as a later stage, or remove it"
             )

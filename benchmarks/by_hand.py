@@ -17,9 +17,9 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, rate: float) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.rate, hidden = rate, 21 * width // 8
+        hidden = 21 * width // 8
         self.q, self.k, self.v, self.out = (nn.Linear(width, width, bias=False) for _ in range(4))
         self.gate, self.up = (nn.Linear(width, hidden, bias=False) for _ in range(2))
         self.down = nn.Linear(hidden, width, bias=False)
@@ -31,16 +31,16 @@ class Block(nn.Module):
         )
         q, k = rotate(norm(q), cos, sin), rotate(norm(k), cos, sin)
         y = F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=8 / HEAD_WIDTH)
-        x = (1 - self.rate) * x + self.rate / 3 * self.out(y.transpose(1, 2).flatten(2))
+        x = x + self.out(y.transpose(1, 2).flatten(2))
         h = norm(x)
-        return (1 - self.rate) * x + self.rate * self.down(F.silu(self.gate(h)) * self.up(h))
+        return x + self.down(F.silu(self.gate(h)) * self.up(h))
 
 
 class GPT(nn.Module):
     def __init__(self, vocab: int, width: int, depth: int) -> None:
         super().__init__()
         self.embed = nn.Embedding(vocab, width)
-        self.blocks = nn.ModuleList(Block(width, 1 / (2 * depth)) for _ in range(depth))
+        self.blocks = nn.ModuleList(Block(width) for _ in range(depth))
         self.head = nn.Linear(width, vocab, bias=False)
         angles = torch.arange(LONGEST)[:, None] * 1e4 ** (
             -torch.arange(0, HEAD_WIDTH, 2) / HEAD_WIDTH
@@ -49,23 +49,29 @@ class GPT(nn.Module):
         self.register_buffer("sin", angles.sin(), persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        x, length = self.embed(tokens) / 8, tokens.shape[1]
+        x, length = self.embed(tokens), tokens.shape[1]
         for block in self.blocks:
             x = block(x, self.cos[:length], self.sin[:length])
-        return self.head(norm(x))
+        return self.head(norm(x)) / 2
 
 
 def conv(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
 
 
+class ChannelNorm(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
 class ConvBlock(nn.Module):
     def __init__(self, width: int, rate: float) -> None:
         super().__init__()
+        self.norm = ChannelNorm()
         self.a, self.b, self.rate = conv(width, width), conv(width, width), rate
 
     def forward(self, x: Tensor) -> Tensor:
-        h = norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        h = self.norm(x)
         return (1 - self.rate) * x + self.rate * self.b(F.relu(self.a(h)))
 
 
@@ -74,8 +80,10 @@ class ResNet(nn.Module):
         super().__init__()
         self.body = nn.Sequential(
             conv(channels, width),
+            ChannelNorm(),
             *(ConvBlock(width, 1 / (2 * depth)) for _ in range(depth)),
             conv(width, 2 * width, stride=2),
+            ChannelNorm(),
             *(ConvBlock(2 * width, 1 / (2 * depth)) for _ in range(depth)),
         )
         self.head = nn.Linear(2 * width, 10, bias=False)

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from measures import heading
-from modspec.analysis.wide import show
+from modspec.analysis.bounds.wide import show
 from modspec.experiments.data import Data, evaluate, loss
 from modspec.experiments.sizes import compile_sizes
 from modspec.experiments.sources import from_text
@@ -19,7 +19,7 @@ CONTEXT, BATCH = 32, 32
 def run(data: Data, bound: float, width: int, steps: int) -> str:
     """A `bound` of 0 stands for none."""
     params = {"width": str(width), "lipschitz": str(bound or 4), "bounded": str(bound > 0).lower()}
-    (size,) = compile_sizes(SPEC, params, {}, data)
+    (size,) = compile_sizes(SPEC, params, [{}], data)
     model, order = size.model(0, torch.device("cpu")), torch.Generator().manual_seed(0)
     # The rate is a distance in logits, and the spec multiplies those by its bound.
     optimizer = size.optimizer(

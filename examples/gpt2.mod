@@ -26,9 +26,8 @@ module Mlp = up: Dense(4 * width) >> GELU(tanh = true) >> down: Dense(width)
 module Block =
     Identity + (attn_norm: Norm >> attn: Attention) >> Identity + (mlp_norm: Norm >> mlp: Mlp)
 
-# Plain residual sums compound in the worst case, so the blocks' sensitivity is declared.
 model GPT2 =
     table + (positions: Positions(longest, width))
-    >> blocks: Repeat(depth, Block(sensitivity = 1))
+    >> blocks: Repeat(depth, Block)
     >> norm: Norm
     >> width * Unembed(table)

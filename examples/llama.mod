@@ -32,8 +32,7 @@ module Mlp = (gate: Dense(hidden) >> SiLU) * (up: Dense(hidden)) >> down: Dense(
 module Block =
     Identity + (attn_norm: Norm >> attn: Attention) >> Identity + (mlp_norm: Norm >> mlp: Mlp)
 
-# Plain residual sums compound in the worst case, so the blocks' sensitivity is declared.
-module Trunk = table >> blocks: Repeat(depth, Block(sensitivity = 1))
+module Trunk = table >> blocks: Repeat(depth, Block)
 module Logits = norm: Norm >> (if tied then width * Unembed(table) else head: Dense(vocab))
 
 model Llama = Trunk >> Logits

@@ -10,5 +10,4 @@ module Dense(out) = Linear(out, mass = 0)
 module Norm = RMSNorm(eps) >> Gain(mass = 0)
 module Projection(out) = (base: Dense(out)) + (down: Linear(rank) >> up: Linear(out, init = 0))
 
-# Pretrained tables are far below norm 1, and the last norm's input is far above size 1.
-model LoRA = Trunk >> Logits(sensitivity = 1)
+model LoRA = Trunk >> Logits

@@ -14,7 +14,9 @@ module Conv(out, stride = 1) = Conv2d(out, 3, stride, padding = 1, per_tap = per
 module Branch(out) = RMSNorm >> a: Conv(out) >> ReLU >> b: Conv(out)
 
 module Stage(out, stride) =
-    entry: Conv(out, stride) >> blocks: Repeat(depth, Residual(1 / (2 * depth), Branch(out)), mass = 4)
+    entry: Conv(out, stride)
+    >> RMSNorm
+    >> blocks: Repeat(depth, Residual(1 / (2 * depth), Branch(out)), mass = 4)
 
 module Stages(count, out) =
     if count == 1 then Stage(out, 1) else earlier: Stages(count - 1, out / 2) >> Stage(out, 2)

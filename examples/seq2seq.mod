@@ -12,26 +12,26 @@ input target: index[?time]
 
 shared table = Embed(vocab, width)
 
-module Embedded = (table + (positions: Positions(longest, width))) / 2
+module Embedded = table + (positions: Positions(longest, width))
 module Unit(from) = from >> Linear(width) >> Heads(heads) >> RMSNorm
 
 module Attention(context, Mix) =
     RMSNorm
     >> (q: Unit(Identity), k: Unit(context), v: (context >> Linear(width) >> Heads(heads)))
-    >> Mix(scale = 8, sensitivity = 1) / 3
+    >> Mix(scale = 8)
     >> MergeHeads
-    >> out: Linear(width, mass = 3)
+    >> out: Linear(width)
 
 module Padded(scale) = Attend(scale = scale, mask = keep)
 module Causal(scale) = Attend(scale = scale, causal = true)
 module Mlp = RMSNorm >> up: Linear(4 * width) >> ReLU >> down: Linear(width)
-module Add(branch) = Residual(1 / (2 * depth), branch)
+module Add(branch) = Identity + branch
 
 module EncoderBlock = attn: Add(Attention(Identity, Padded)) >> mlp: Add(Mlp)
 module DecoderBlock =
     attn: Add(Attention(Identity, Causal)) >> cross: Add(Attention(memory, Padded)) >> mlp: Add(Mlp)
-module Stack(Block) = Embedded >> blocks: Repeat(depth, Block, mass = 6) >> RMSNorm
+module Stack(Block) = Embedded >> blocks: Repeat(depth, Block) >> RMSNorm
 
 let memory = source >> encoder: Stack(EncoderBlock)
 
-model Seq2Seq = target >> decoder: Stack(DecoderBlock) >> 8 * Unembed(table)
+model Seq2Seq = target >> decoder: Stack(DecoderBlock) >> width * Unembed(table)

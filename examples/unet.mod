@@ -1,22 +1,24 @@
 # A U-Net. The image's sides must be multiples of 2 ** levels.
 
 param channels = 1
-param width = 16
+param width = 32
 param levels = 2
 
 input images: image[channels, ?height, ?breadth]
 
-module Conv(out) = Conv2d(out, 3, padding = 1, bias = true) >> ReLU
+module Conv = Conv2d(width, 3, padding = 1) >> RMSNorm >> ReLU
 
-module Level(below, out) =
-    if below == 0 then middle: Conv(out)
+# Whole skips would halve the inner levels' say at each join. These take 1 / levels of it.
+module Level(below) =
+    if below == 0 then middle: Conv
     else
-        down: Conv(out)
+        down: Conv
         >> let skip = Identity in
             AvgPool(2)
-            >> inner: Level(below - 1, 2 * out)
-            >> (Upsample(2), skip)
+            >> inner: Level(below - 1)
+            >> (Upsample(2), skip / levels ** 0.5)
             >> Concat
-            >> up: Conv(out)
+            >> up: Conv
 
-model UNet = Level(levels, width) >> head: Conv2d(channels, 1, bias = true)
+model UNet =
+    stem: Conv2d(width, 1, bias = true) >> Level(levels) >> head: Conv2d(channels, 1, bias = true)

@@ -15,18 +15,18 @@ module Unit = Linear(width) >> Heads(heads) >> RMSNorm
 module Attention =
     RMSNorm
     >> (q: Unit, k: Unit, v: Linear(width) >> Heads(heads))
-    >> Attend(scale = 4, sensitivity = 1) / 3
+    >> Attend(scale = 4)
     >> MergeHeads
-    >> out: Linear(width, mass = 3)
+    >> out: Linear(width)
 
-module Mlp = RMSNorm >> up: Linear(4 * width) >> GELU >> down: Linear(width, mass = 3)
+module Mlp = RMSNorm >> up: Linear(4 * width) >> GELU >> down: Linear(width)
 
-module Block(rate) = attn: Residual(rate, Attention) >> mlp: Residual(rate, Mlp)
+module Block = Identity + (attn: Attention) >> Identity + (mlp: Mlp)
 
 model ViT =
     Patches(patch)
-    >> ((embed: Linear(width)) + (positions: Positions((side / patch) ** 2, width))) / 2
-    >> blocks: Repeat(depth, Block(1 / (2 * depth)), mass = 8)
+    >> (embed: Linear(width)) + (positions: Positions((side / patch) ** 2, width))
+    >> blocks: Repeat(depth, Block)
     >> Mean
     >> RMSNorm
     >> head: Linear(classes)

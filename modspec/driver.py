@@ -3,7 +3,10 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 
-from modspec.analysis.check import check
+from modspec import ir
+from modspec.analysis.check.verdict import check
+from modspec.analysis.growth.estimate import with_estimate
+from modspec.analysis.growth.variants import Variants
 from modspec.analysis.report import Report
 from modspec.diagnostics import START, Sources, SpecError
 from modspec.elaboration.model import elaborate
@@ -24,7 +27,17 @@ def check_source(
     with _shown_in(sources):
         spec = parse_with_uses(sources.texts, read)
         model, warnings = elaborate(spec, overrides)
-        return check(model, sources, warnings)
+        variants = Variants(spec, overrides, model, sum(map(len, sources.texts.values())))
+        return with_estimate(check(model, sources, warnings), variants)
+
+
+def elaborate_source(
+    source: str, overrides: Mapping[str, str], name: str, read: Reader
+) -> ir.Model:
+    """The model, unchecked."""
+    sources = Sources(name, {"": source})
+    with _shown_in(sources):
+        return elaborate(parse_with_uses(sources.texts, read), overrides)[0]
 
 
 def declared_params(source: str, name: str, read: Reader) -> list[str]:

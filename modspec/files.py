@@ -7,10 +7,10 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from modspec import limits
+from modspec import ir, limits
 from modspec.analysis.report import Report
 from modspec.diagnostics import START, Diagnostic, Sources, SpecError, UsageError
-from modspec.driver import check_source, declared_params, format_source
+from modspec.driver import check_source, declared_params, elaborate_source, format_source
 
 MANIFEST = "modspec.json"
 _DISPOSABLE = {"__pycache__", ".mypy_cache", ".ruff_cache", ".DS_Store"}
@@ -31,6 +31,9 @@ class SpecFile:
 
     def check(self, overrides: Mapping[str, str]) -> Report:
         return check_source(self.source, overrides, str(self.path), self._read_used)
+
+    def elaborate(self, overrides: Mapping[str, str]) -> ir.Model:
+        return elaborate_source(self.source, overrides, str(self.path), self._read_used)
 
     def params(self) -> list[str]:
         return declared_params(self.source, str(self.path), self._read_used)

@@ -23,7 +23,16 @@ class Node(Frozen):
 
     @cached_property
     def mass(self) -> float:
+        return self._mass_of_parts
+
+    @cached_property
+    def _mass_of_parts(self) -> float:
         return sum(copies * part.mass for copies, part in self.counted_parts())
+
+    @cached_property
+    def mass_factor(self) -> float:
+        """What it multiplies the masses inside it by."""
+        return self.mass / self._mass_of_parts if self._mass_of_parts else 0.0
 
     @cached_property
     def weight_count(self) -> int:
@@ -37,6 +46,12 @@ class Node(Frozen):
     @cached_property
     def repeat_depth(self) -> int:
         return isinstance(self, Repeat) + max((part.repeat_depth for part in self.parts), default=0)
+
+    @cached_property
+    def recursions(self) -> frozenset[str]:
+        """Those that it is, or holds, a level of."""
+        own = {self.recursion} if isinstance(self, Call) and self.recursion else ()
+        return frozenset(own).union(*(part.recursions for part in self.parts))
 
     @cached_property
     def needs(self) -> tuple["Read | Shared", ...]:
@@ -94,6 +109,11 @@ class Repeat(Node):
     """`counts[i]` copies of each `parts[i]` in turn. A copy that changes the shape stands alone."""
 
     counts: tuple[int, ...]
+
+    @cached_property
+    def mass(self) -> float:
+        """One copy's, so that a deeper stack takes nothing from the weights around it."""
+        return self._mass_of_parts / max(sum(self.counts), 1)
 
     def counted_parts(self) -> Iterator[tuple[int, Node]]:
         return zip(self.counts, self.parts, strict=True)
@@ -154,6 +174,22 @@ class Call(Wrapper):
 
     name: str
     is_argument: bool = False
+    recursion: str | None = None
+    """If the module can call itself: the first name among the modules that call one another."""
+
+
+class Copy(Wrapper):
+    """A piece of one of a recursion's `count` like levels, which share one level's mass."""
+
+    count: int
+    pattern: tuple[str, ...]
+    """The primitives that such a level applies."""
+    offset: int
+    """How many of those come before this piece."""
+
+    @cached_property
+    def mass(self) -> float:
+        return self._mass_of_parts / self.count
 
 
 class Shared(Wrapper):

@@ -9,6 +9,8 @@ NESTED_REPEATS = 16
 ELABORATION_STEPS = 25_000
 """Expressions evaluated and parts built, counting a repeat's body once."""
 UNROLLED_PARTS = 1_000_000
+ESTIMATED_PARTS = 1_000_000
+"""In all the variants of a spec that the growth estimate tries. Later params go without."""
 TUPLE_LENGTH = 256
 MAGNITUDE = 1e18
 AXIS_LENGTH = 2**31 - 1

@@ -109,7 +109,7 @@ def survives(source):
     if report.model.body.unrolled_parts > 3000:
         return "large"
     explanation = Explanation(report, 8)
-    assert report.model.name in explanation.text()
+    assert report.model.name in explanation.text(every_bound=True)
     assert json.loads(to_json(explanation.json()))["verdict"] == report.verdict
     assert ElementTree.fromstring(draw(report.model)).tag.endswith("svg")
     paths = {getattr(n.primitive, "path", "torch.sin") for n in nodes if isinstance(n, ir.Apply)}

@@ -8,8 +8,8 @@ import torch
 
 import modspec
 from modspec import ir
-from modspec.analysis.certificate import certify
-from modspec.analysis.sharpness import loss_smoothness
+from modspec.analysis.bounds.certificate import certify
+from modspec.analysis.bounds.sharpness import loss_smoothness
 from modspec.commands.cli import main
 from modspec.experiments.audit import audit
 from modspec.experiments.execution import Executor, new_model, random_inputs
@@ -155,7 +155,7 @@ def test_the_loosest_part_is_named(explained):
 def test_bounds_too_large_or_small_for_a_float_still_print(spec_file, capsys):
     for bound, expected in ((10, "1e+400"), (0.1, "1e-400")):
         spec = str(spec_file(net(f"Repeat(400, Linear(8), bound = {bound})")))
-        assert main(["explain", spec]) == main(["explain", spec, "--json"]) == 0
+        assert main(["explain", spec, "--bounds"]) == main(["explain", spec, "--json"]) == 0
         text, document = capsys.readouterr().out.split("{\n", 1)
         assert expected in text
         assert json.loads("{" + document, parse_float=str)["bounds"]["size"] == expected

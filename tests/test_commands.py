@@ -34,12 +34,23 @@ def test_no_command_imports_torch(tmp_path):
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
-def test_explain_folds_repeats_and_lists_assumptions(capsys):
-    assert main(["explain", str(SPECS / "gpt.mod"), "-D", "depth=12"]) == 0
+def test_explain_leads_with_the_verdict_and_folds_repeats(capsys):
+    assert main(["explain", str(SPECS / "ordinary/prenorm.mod"), "-D", "depth=8"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "blocks.{0..11}.mlp.up.weight [512, 128] Spectral - 0.2381" in lines
-    assert "head float[?time, 65] 8,320 2.13M 14.3% 1 1 0, 1, 0" in lines
-    assert "- the heads of `Heads` share the size evenly (lines 10, 11, 12)" in lines
+    assert lines[0] == "GPT: the best rate is expected to hold over vocab, width, depth."
+    assert "- the heads of `Heads` share the size evenly (line 11)" in lines
+    # The stream enters at size 2 and leaves at 6, and each of 12 weights has 1/12 of the mass.
+    assert "blocks.{0..7}.mlp.down.weight [64, 256] Spectral - 0.25 0.0625" in lines
+    assert "head float[?time, 65] 4,160 1.06M 8.3% 1" in lines
+
+
+def test_explain_shows_vast_bounds_only_when_asked(capsys):
+    assert main(["explain", str(SPECS / "gpt.mod")]) == 0
+    assert "e+" not in capsys.readouterr().out
+    assert main(["explain", str(SPECS / "gpt.mod"), "--bounds"]) == 0
+    assert "e+" in capsys.readouterr().out
+    assert main(["explain", str(SPECS / "mlp.mod")]) == 0
+    assert "sensitivity to the weights" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

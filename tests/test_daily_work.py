@@ -91,7 +91,7 @@ def test_a_graph_has_shapes_and_shares_and_no_text_of_comments_or_paths(spec_fil
     assert main(["graph", str(spec)]) == 0
     svg = spec.with_suffix(".svg")
     texts = [each.text for each in ElementTree.parse(svg).iter() if each.tag.endswith("text")]
-    assert {"× 3", "a: Linear", "[8] 25%", "b: Linear", "[2] 25%"} <= set(texts)
+    assert {"× 3", "a: Linear", "[8] 16.7%", "b: Linear", "[2] 50%"} <= set(texts)
     assert "script" not in svg.read_text()
     assert main(["graph", str(spec)]) == 0
     svg.write_text("<svg>my own</svg>")

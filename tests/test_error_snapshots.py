@@ -13,8 +13,6 @@ from support import ROOT, check, errors
 
 SNAPSHOTS = ROOT / "tests" / "snapshots"
 INPUT = "input x: float[8]\n"
-SUM = "model Net =\n    Identity + Linear(8)\n    >> head: Linear(2)"
-DEEP = "module Block = Identity + (RMSNorm >> Linear(8))\nmodel Net = Repeat(12, Block)"
 
 # For each code: a spec, and for each fix that its help offers, the words and the edit.
 CASES = {
@@ -55,20 +53,17 @@ CASES = {
         [("`y >> …`", "= Bias", "= y >> Bias"), ("remove it", "input y: float[8]", "")],
     ),
     "use": ('use "library"\nmodel Net = Bias', [(".mod file", 'library"', 'library.mod"')]),
-    "input-too-large": (
-        SUM,
-        [
-            ("`RMSNorm` before", ">> head", ">> RMSNorm >> head"),
-            ("`Residual(1/2, a)`", "Identity + Linear(8)", "Residual(1/2, Linear(8))"),
-        ],
+    "drift": (
+        "param depth = 4\nmodule Block = Linear(8) >> ReLU\nmodel Net = Repeat(depth, Block)",
+        [("`Residual(1 / n, branch)`", ", Block)", ", Residual(1 / depth, Block))")],
     ),
-    "compounding": (
-        DEEP,
-        [
-            ("sensitivity 2: divide", ", Block)", ", Block / 2)"),
-            ("`Residual(1/12, …)`", "Identity + (", "Residual(1/12, "),
-            ("`sensitivity = 1`", ", Block)", ", Block(sensitivity = 1))"),
-        ],
+    "no-gradient": (
+        "model Net = Linear(8, init = 0) >> ReLU >> Linear(2)",
+        [("remove `init = 0`", ", init = 0", "")],
+    ),
+    "unbalanced": (
+        "module Block = Linear(8) >> ReLU\nmodel Net = Repeat(40, Block)",
+        [("`Repeat(n, Residual(1 / n, …))`", ", Block)", ", Residual(1 / 40, Block))")],
     ),
     "not-lipschitz": ("model Net = Linear(2) >> Step", [("`Sigmoid`", "Step", "Sigmoid")]),
     "no-effect": (
@@ -126,9 +121,9 @@ def test_every_code_has_a_case():
         ("module A = Relu\nmodule B = Gelu\nmodel Net = Linear(n)", [2, 3, 4]),
         ("model Net = Linear(0)\n>> Linear(2, 2)\n>> Linear(1 / 0)", [2, 3, 4]),
         ("model Net = (Heads(2),\nAttend,\nLinear(2))", [2, 3]),
-        ("model Net = 2 * Bias >> Linear(8)\n>> 3 * Bias >> Linear(8)", [2, 3]),
+        ("model Net = 0 * Linear(8)\n+ 0 * Linear(8) + Bias", [2, 3]),
     ],
-    ids=["syntax", "names", "values", "shapes", "sizes"],
+    ids=["syntax", "names", "values", "shapes", "scales"],
 )
 def test_independent_errors_come_in_one_run(source, lines):
     assert [error.span.line for error in errors(INPUT + source)] == lines

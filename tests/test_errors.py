@@ -74,8 +74,6 @@ CASES = [
     (net("Unembed(«Embed(3, 8))"), "sharing", "needs a shared `Embed`"),
     (net("«Unembed(t)", before="shared t = Embed(3, 4)"), "shape", "as its table, 4"),
     (net("s >> «s: Bias", before="shared s = Linear(4)"), "duplicate", "labelled `s`"),
-    (net("s >> 2 * Identity >> s(mass = 0)", before="shared s = «Linear(8)"),
-     "input-too-large", "size 2,"),
     (net("Bias >> Mean(mask = «x)", TIME), "shape", "is not a mask"),
     (net("Bias >> «Mean(mask = m)", TIME) + "input m: mask[?t]", "shape", "`mask[?time]`"),
     (net("«Linear(1) * Linear(8)"), "shape", "two tensors of one shape"),
@@ -102,9 +100,7 @@ CASES = [
     *((net(f"«{w}: Linear(2)"), "reserved-name", w) for w in ("class", "forward", "training")),
     ("input x: float[8] model «torch = Linear(2)", "reserved-name", "`torch`"),
     (net("Linear(2)", before="module M(«mass) = ReLU"), "reserved-name", "every call"),
-    (net("1.01 * Identity >> «Linear(2)"), "input-too-large", "size 1.01"),
-    (net("Linear(8) >> «Repeat(4, Sigmoid)"), "compounding", "0.003906"),
-    (net("Linear(8) >> «Repeat(9999, 2 * Identity)"), "compounding", "inf"),
+    (net("«Linear(8) >> Repeat(9999, 2 * Identity)"), "extreme-scale", "scale of 0"),
     (net("0 * «Linear(2)"), "no-effect", "sensitivity 0"),
     (net("«Linear(2) / 1e18 / 1e18"), "extreme-scale", "1e+36"),
     ("input x: float[8] model «Net = Linear(2, mass = 0)", "nothing-learns", "mass above 0"),
@@ -149,17 +145,17 @@ def test_long_specs_are_not(load):
 
 def test_an_error_shows_the_line_the_cause_and_a_fix():
     with pytest.raises(SpecError) as raised:
-        check("input x: float[8]\nmodel Net =\n\tIdentity + Linear(8)\n  >> head: Linear(2)")
-    assert str(raised.value).splitlines()[:-1] == [
-        f"error[input-too-large]: {raised.value.diagnostics[0].message}",
-        " --> <spec>:4:12",
+        check("input x: float[8]\nmodel Net =\n\tIdentity\n  + Linear(2)")
+    assert str(raised.value).splitlines() == [
+        "error[shape]: cannot add float[8] and float[2]",
+        " --> <spec>:4:5",
         "  |",
-        "3 |  Identity + Linear(8)",
-        "  |  -------------------- this sum brings the size to 2",
-        "4 |   >> head: Linear(2)",
-        "  |            ^^^^^^^^^",
+        "3 |  Identity",
+        "  |  -------- the first term",
+        "4 |   + Linear(2)",
+        "  |     ^^^^^^^^^",
+        "  = help: make both shapes equal: nothing broadcasts",
     ]
-    assert "= help: put `RMSNorm` before `head`" in str(raised.value)
 
 
 def test_an_error_inside_a_module_names_the_calls():

@@ -130,7 +130,7 @@ def test_old_scales_never_override_the_specs(mixed, load):
     optimizer.load_state_dict(mixed.NetOptimizer(mixed.Net(), 1, weight_decay=0).state_dict())
     set_gradients(model)
     bias_step = step_taken(model, optimizer)["head.bias"]
-    assert bias_step.square().mean().sqrt().item() == pytest.approx(10 / 25)
+    assert bias_step.square().mean().sqrt().item() == pytest.approx(10 / 23)
 
 
 def test_schedulers_set_the_rate_and_the_momentum(mixed):

@@ -185,7 +185,8 @@ def test_atoms_start_at_their_norm_and_are_1_lipschitz_in_each_weight(case, load
     weights = dict(model.it.state_dict())
     for report_weight in check(source_of(case)).weights[:-1]:
         name, role = report_weight.weight.name, report_weight.weight.role
-        start = 0 if role == "adds" else node.primitive.init
+        given = 0 if role == "adds" else node.primitive.init
+        start = 1 if given is None else given
         assert own_norm(report_weight, weights[name]) == pytest.approx(start, abs=1e-5)
 
         def effect(weight, x, name=name):

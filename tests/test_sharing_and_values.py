@@ -23,7 +23,7 @@ def test_inputs_are_arguments_and_can_be_named_anywhere(load):
 
 def test_a_value_is_computed_once_and_its_paths_add_up(load):
     source = net("Repeat(3, (Linear(8) + memory) / 2)", before="let memory = a: Linear(8)")
-    assert scales(source)["a.weight"] == pytest.approx(1 / 4 / (1 / 2 + 1 / 4 + 1 / 8))
+    assert scales(source)["a.weight"] == pytest.approx(1 / 2 / (1 / 2 + 1 / 4 + 1 / 8))
     model, calls = load(source).Net(), []
     model.a.register_forward_hook(lambda *_: calls.append(1))
     model(torch.randn(2, 8))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from modspec.analysis.report import WeightReport, pattern
+from modspec.analysis.circuit import PlannedWeight, pattern
 
 
 @dataclass(frozen=True)
@@ -15,24 +15,31 @@ class Family:
 
     pattern: str
     indices: tuple[range, ...]
-    members: tuple[WeightReport, ...]
+    members: tuple[PlannedWeight, ...]
 
     @property
     def scales(self) -> list[float]:
-        """One scale if the copies agree but for rounding, and else each one's."""
-        scales = [member.scale for member in self.members]
-        agree = math.isclose(min(scales), max(scales), rel_tol=1e-10)
-        return [float(f"{scale:.10g}") for scale in (scales[:1] if agree else scales)]
+        return _rolled([member.scale for member in self.members])
+
+    @property
+    def starts(self) -> list[float]:
+        return _rolled([member.start for member in self.members])
 
 
-def families(weights: Sequence[WeightReport]) -> list[Family]:
+def _rolled(values: list[float]) -> list[float]:
+    """One value if the copies agree but for rounding, and else each one's."""
+    agree = math.isclose(min(values), max(values), rel_tol=1e-10)
+    return [float(f"{value:.10g}") for value in (values[:1] if agree else values)]
+
+
+def families(weights: Sequence[PlannedWeight]) -> list[Family]:
     alike = defaultdict(list)
     for each in weights:
         alike[pattern(each.path, "{}"), each.weight, each.bound].append(each)
     return [family for (key, *_), members in alike.items() for family in _blocks(key, members)]
 
 
-def _blocks(key: str, members: list[WeightReport]) -> list[Family]:
+def _blocks(key: str, members: list[PlannedWeight]) -> list[Family]:
     indices = [tuple(step for step in each.path if isinstance(step, int)) for each in members]
     ranges = tuple(range(min(axis), max(axis) + 1) for axis in zip(*indices, strict=True))
     if math.prod(map(len, ranges)) == len(members):

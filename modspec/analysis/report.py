@@ -1,21 +1,12 @@
 """What the check finds out about an accepted model."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from modspec import ir
-from modspec.analysis.circuit import Circuit, Path, Region
+from modspec.analysis.circuit import Circuit, Path, PlannedWeight, Region
 from modspec.diagnostics import Diagnostic, Sources, Span
-from modspec.primitives.base import AtomWeight
-
-
-def pattern(path: Path, index: str) -> str:
-    """The path's key, with `index` in place of each repeat index."""
-    return ".".join(index if isinstance(step, int) else step for step in path)
-
-
-def key_of(path: Path) -> str:
-    return ".".join(map(str, path))
 
 
 class Assumption(NamedTuple):
@@ -37,20 +28,6 @@ class Assumption(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class WeightReport:
-    path: Path
-    weight: AtomWeight
-    share: float
-    """Of the model's mass, over all its uses."""
-    scale: float
-    bound: float | None
-
-    @property
-    def key(self) -> str:
-        return key_of(self.path)
-
-
-@dataclass(frozen=True, slots=True)
 class PartReport:
     """A part that has a label or a declared sensitivity, in its first copy or use."""
 
@@ -61,7 +38,7 @@ class PartReport:
 
     @property
     def size(self) -> float:
-        """The nominal size of its output."""
+        """The planned size of its output."""
         return sum(output.size for output in self.region.outputs)
 
 
@@ -72,12 +49,24 @@ class Report:
     sensitivity: float
     assumptions: tuple[Assumption, ...]
     warnings: tuple[Diagnostic, ...]
-    weights: tuple[WeightReport, ...]
+    weights: tuple[PlannedWeight, ...]
     parts: tuple[PartReport, ...]
     declared: tuple[PartReport, ...]
     circuit: Circuit
     whole: Region
+    unmet: tuple[Assumption, ...] = ()
+    """How the model, by the estimate, falls short of what else the scales would assume."""
+    transfers: Mapping[str, bool] = field(default_factory=dict)
+    """For each param that sets a size or a count: whether the best rate should hold."""
 
     @property
     def verdict(self) -> Literal["certified", "conditional"]:
-        return "conditional" if self.assumptions else "certified"
+        return "conditional" if self.assumptions or self.unmet else "certified"
+
+    def sites(self) -> dict[Hashable, list[PlannedWeight]]:
+        """The weights that learn, with the copies of each written one together."""
+        found: dict[Hashable, list[PlannedWeight]] = {}
+        for weight in self.weights:
+            if weight.scale:
+                found.setdefault(weight.site, []).append(weight)
+        return found

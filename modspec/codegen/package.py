@@ -24,7 +24,8 @@ def generate(report: Report) -> dict[str, str]:
     """
     model = report.model
     *inner, top = module_classes(report)
-    classes = _template("classes.py").render(inner=inner, top=top)
+    has_starts = any(weight.start != 1 for weight in report.weights)
+    classes = _template("classes.py").render(inner=inner, top=top, has_starts=has_starts)
     used = {node.id for node in ast.walk(ast.parse(classes)) if isinstance(node, ast.Name)}
     weights = families(report.weights)
     context = {

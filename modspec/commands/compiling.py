@@ -15,7 +15,7 @@ from modspec.files import SpecFile, stale_files, write_package
 
 
 def add_commands(commands: Commands) -> None:
-    check = add_command(commands, "check", "say whether a spec is well-normed", _check)
+    check = add_command(commands, "check", "say whether one rate holds as a spec grows", _check)
     explain = add_command(commands, "explain", "check, and list the parts and weights", _explain)
     explain.add_argument(
         "--length",
@@ -24,6 +24,7 @@ def add_commands(commands: Commands) -> None:
         metavar="N",
         help="of dynamic axes, for FLOPs (default: 128)",
     )
+    explain.add_argument("--bounds", action="store_true", help="list the bounds, however large")
     for parser in (check, explain):
         parser.add_argument("--json", action="store_true", help="print JSON")
     compile = add_command(commands, "compile", "check, and write a Python package", _compile)
@@ -58,7 +59,7 @@ def _explain(options: Namespace) -> int:
     if options.json:
         print(views.to_json(explanation.json()))
     else:
-        print(explanation.text(), views.verdict(report), sep="\n\n")
+        print(explanation.text(every_bound=options.bounds))
     return 0
 
 

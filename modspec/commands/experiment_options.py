@@ -1,6 +1,7 @@
 """The arguments of commands that run a model: its sizes, its data and its device."""
 
 import argparse
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -51,17 +52,19 @@ def chosen_data(options: argparse.Namespace) -> "Data":
     return sources.from_function(options.function, options.held_out)
 
 
-def chosen_sizes(options: argparse.Namespace, data: "Data | None") -> list["Size"]:
-    """Check and compile every size, and show the spec's warnings."""
-    from modspec.experiments.sizes import compile_sizes
+def chosen_sizes(
+    options: argparse.Namespace, data: "Data | None", choices: Sequence[Mapping[str, str]] = ()
+) -> list["Size"]:
+    """Check and compile each choice of params, or else `--vary`'s, and show the spec's warnings."""
+    from modspec.experiments.sizes import compile_sizes, grid
 
     fixed = dict(options.overrides)
     names = [*fixed, *(name for name, _ in options.vary)]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise UsageError(f"`{repeated[0]}` is given twice; name it in one -D or one --vary")
-    sizes = compile_sizes(options.spec, fixed, dict(options.vary), data)
-    warnings = dict.fromkeys(each for size in sizes for each in size.report.warnings)
-    print_diagnostics(warnings, sizes[0].report.sources)
+    sizes = compile_sizes(options.spec, fixed, choices or grid(dict(options.vary)), data)
+    warnings = {(each.code, each.span): each for size in sizes for each in size.report.warnings}
+    print_diagnostics(warnings.values(), sizes[0].report.sources)
     return sizes
 
 

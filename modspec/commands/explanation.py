@@ -1,19 +1,22 @@
 """What `explain` shows: a model's parts, weights, bounds and sharpness, as text and as JSON."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 from modspec import ir
-from modspec.analysis.certificate import FIRST_ORDER, certify, loosest
-from modspec.analysis.estimates import Estimate
+from modspec.analysis.bounds.certificate import FIRST_ORDER, Slack, certify, loosest
+from modspec.analysis.bounds.chain_rule import Bounds
+from modspec.analysis.bounds.sharpness import loss_smoothness, part_sharpness
+from modspec.analysis.bounds.wide import ratio, show
+from modspec.analysis.circuit import key_of
 from modspec.analysis.families import Family, families
-from modspec.analysis.report import PartReport, Report, key_of
-from modspec.analysis.sharpness import loss_smoothness, part_sharpness
-from modspec.analysis.wide import ratio, show
-from modspec.commands.views import check_json, place, table
+from modspec.analysis.report import PartReport, Report
+from modspec.commands.views import check_json, place, table, verdict
 from modspec.shapes import describe
 
 _SECOND_ORDER = ("alpha", "beta", "gamma")
+_LARGEST_USEFUL = 1e6
 _MEANINGS = {
     "size": "size of the output",
     "input": "sensitivity to the input",
@@ -28,8 +31,15 @@ class Explanation:
     def __init__(self, report: Report, length: int) -> None:
         """`length` stands for each dynamic axis where operations are counted."""
         self._report, self._length = report, length
-        self._true, self._nominal = certify(report), certify(report, nominal=True).bounds
-        self._loosest = loosest(report, self._true.bounds)
+        self._true = certify(report)
+
+    @cached_property
+    def _nominal(self) -> Bounds:
+        return certify(self._report, nominal=True).bounds
+
+    @cached_property
+    def _loosest(self) -> dict[str, Slack]:
+        return loosest(self._report, self._true.bounds)
 
     def json(self) -> dict[str, Any]:
         report, bounds = self._report, self._true.bounds
@@ -41,6 +51,7 @@ class Explanation:
                 w.key: {
                     "shape": w.weight.shape,
                     "scale": w.scale,
+                    "start": 0.0 if w.is_bias else w.start,
                     "share": w.share,
                     "bound": w.bound,
                 }
@@ -59,7 +70,7 @@ class Explanation:
             "parts": {key_of(part.path): self._part_json(part) for part in report.parts},
         }
 
-    def text(self) -> str:
+    def text(self, *, every_bound: bool) -> str:
         model = self._report.model
         inputs = describe(tuple(tensor for _, tensor in model.inputs))
         is_dynamic = any(
@@ -71,17 +82,12 @@ class Explanation:
             f"{_abbreviated(self._flops(model.body))} FLOPs an example"
             + (f" with dynamic axes of {self._length}" if is_dynamic else "")
         )
-        columns = ("output", "weights", "FLOPs", "mass", "sens.", "size", "alpha, beta, gamma")
+        columns = ("output", "weights", "FLOPs", "mass", "size")
         parts = table(("part", *columns), [self._part_row(p) for p in self._report.parts], 2)
+        columns = ("shape", "norm", "bound", "start", "scale")
         weights = [_weight_row(family) for family in families(self._report.weights)]
-        return "\n\n".join(
-            [
-                summary,
-                parts,
-                table(("weight", "shape", "norm", "bound", "scale"), weights, 3),
-                *self._bounds(),
-            ]
-        )
+        sections = [verdict(self._report), summary, parts, table(("weight", *columns), weights, 3)]
+        return "\n\n".join([*sections, *self._bounds(every_bound)])
 
     def _flops(self, node: ir.Node) -> int:
         """Of the matrix products in a forward pass."""
@@ -89,7 +95,7 @@ class Explanation:
             return 2 * node.primitive.multiply_adds(node.input, self._length)
         return sum(copies * self._flops(part) for copies, part in node.counted_parts())
 
-    def _sharpness_json(self, found: Estimate) -> dict[str, Any]:
+    def _sharpness_json(self, found: Bounds) -> dict[str, Any]:
         smoothness = loss_smoothness(self._report, found)
         steps = {loss: ratio(1, value) for loss, value in smoothness.items()}
         return _second_order(found) | {"smoothness": smoothness, "step_per_dual_norm": steps}
@@ -107,25 +113,24 @@ class Explanation:
         }
 
     def _part_row(self, part: PartReport) -> tuple[str, ...]:
-        found = self._part_json(part)
         *outer, label = (step for step in part.path if isinstance(step, str))
+        weights = part.node.body.weight_count
         repeats = (node for node in part.node.walk() if isinstance(node, ir.Repeat))
-        copies = next((sum(r.counts) for r in repeats if r.weight_count == found["weights"]), None)
+        copies = next((sum(r.counts) for r in repeats if r.weight_count == weights), None)
         return (
             "  " * len(outer) + label + (f" x {copies}" if copies else ""),
-            found["output"],
-            f"{found['weights']:,}",
-            _abbreviated(found["flops"]),
+            describe(part.node.output),
+            f"{weights:,}",
+            _abbreviated(self._flops(part.node)),
             f"{part.share:.1%}",
-            f"{found['sensitivity']:.4g}",
             f"{part.size:.3g}",
-            ", ".join(show(x, 2) for x in found["sharpness"].values())
-            if found["sharpness"]
-            else "-",
         )
 
-    def _bounds(self) -> list[str]:
+    def _bounds(self, every_bound: bool) -> list[str]:
         report, true, kinks = self._report, self._true.bounds, self._true.kinks
+        largest = max(getattr(true, name) for name in (FIRST_ORDER if kinks else _MEANINGS))
+        if not every_bound and largest > _LARGEST_USEFUL:
+            return ["The worst-case bounds are too large to be of use; `--bounds` lists them."]
         nominal = self._nominal._replace(input=report.sensitivity, weights=1.0)
         rows: list[tuple[str, ...]] = [
             (_MEANINGS[name], show(getattr(nominal, name)), show(getattr(true, name)))
@@ -149,7 +154,7 @@ class Explanation:
         return [table(("", "nominal", "bound"), rows, 1), "\n".join(notes)]
 
 
-def _second_order(found: Estimate) -> dict[str, Any]:
+def _second_order(found: Bounds) -> dict[str, Any]:
     return {name: getattr(found, name) for name in _SECOND_ORDER}
 
 
@@ -168,12 +173,17 @@ def _abbreviated(number: int) -> str:
 
 def _weight_row(family: Family) -> tuple[str, ...]:
     indices = (f"{{{r[0]}..{r[-1]}}}" if len(r) > 1 else r[0] for r in family.indices)
-    first, low, high = family.members[0], min(family.scales), max(family.scales)
-    scale = f"{low:.4g}" if math.isclose(low, high) else f"{low:.4g} to {high:.4g}"
+    first = family.members[0]
     return (
         family.pattern.format(*indices),
         str(list(first.weight.shape)),
         first.weight.norm.removesuffix("()"),
         f"{first.bound:g}" if first.bound else "-",
-        scale if high else "frozen",
+        "0" if first.is_bias else _spread(family.starts),
+        _spread(family.scales) if any(family.scales) else "frozen",
     )
+
+
+def _spread(values: list[float]) -> str:
+    low, high = min(values), max(values)
+    return f"{low:.4g}" if math.isclose(low, high) else f"{low:.4g} to {high:.4g}"

@@ -5,9 +5,9 @@ from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from modspec.analysis.certificate import FIRST_ORDER
+from modspec.analysis.bounds.certificate import FIRST_ORDER
+from modspec.analysis.bounds.wide import show
 from modspec.analysis.report import Report
-from modspec.analysis.wide import show
 from modspec.commands.compiling import checked
 from modspec.commands.options import Commands, add_command, count
 from modspec.commands.views import place, table, to_json

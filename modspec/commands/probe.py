@@ -1,7 +1,9 @@
 """`probe`. It imports torch only when it runs."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from modspec.commands.experiment_options import (
     add_experiment_options,
@@ -13,17 +15,25 @@ from modspec.commands.views import place, table, to_json
 from modspec.diagnostics import UsageError
 from modspec.files import SpecFile
 
-_DEFAULT_WIDTHS = ["64", "128", "256"]
+if TYPE_CHECKING:
+    from modspec.experiments.data import Data
+    from modspec.experiments.probe.faults import Series
+    from modspec.experiments.sizes import Size
+
+_RANDOM_LENGTH = 8
 
 
 def add_commands(commands: Commands) -> None:
-    summary = "measure a model at several sizes, beside what the checker predicts"
+    summary = "measure how a step's effect changes as the model grows"
     parser = add_command(commands, "probe", summary, _probe)
     add_experiment_options(parser, needs_data=False)
     parser.set_defaults(batch_size=4, context=16, held_out=16)
-    parser.add_argument(
-        "--steps", type=count, default=3, metavar="N", help="to train first (default: 3)"
-    )
+    for flag, default, meaning in (
+        ("--steps", 10, "to train first"),
+        ("--seeds", 3, "to average over"),
+    ):
+        summary = f"how many {meaning} (default: {default})"
+        parser.add_argument(flag, type=count, default=default, metavar="N", help=summary)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
         "-o",
@@ -35,41 +45,79 @@ def add_commands(commands: Commands) -> None:
 
 
 def _probe(options: Namespace) -> int:
-    from modspec.experiments import probe
     from modspec.experiments.devices import choose_device
-    from modspec.experiments.probe_plot import plot
+    from modspec.experiments.execution import whole_length
+    from modspec.experiments.probe.faults import all_series, faults
+    from modspec.experiments.probe.plot import plot
+    from modspec.experiments.probe.readings import Protocol, measure_all
 
     picture = options.output or options.spec.with_name(f"{options.spec.stem}-probe.png")
     if picture.suffix.lower() != ".png":
         raise UsageError(f"the plot is a PNG, so name it with .png; got {picture}")
-    given = {name for name, _ in (*options.overrides, *options.vary)}
-    if not options.vary and "width" in set(SpecFile(options.spec).params()) - given:
-        options.vary = [("width", _DEFAULT_WIDTHS)]
     device = choose_device(options.device)
     data = chosen_data(options) if options.text or options.arrays or options.function else None
-    sizes = chosen_sizes(options, data)
-    labels = [size.label for size in sizes]
-    readings = [probe.measure(s, data, options.batch_size, options.steps, device) for s in sizes]
-    faults = list(probe.faults(readings))
-    plot(labels, readings, [fault.reading for fault in faults], picture)
+    sizes = chosen_sizes(options, data, [] if options.vary else _ladders(options, data))
+    length = max(whole_length(size.report.model, _RANDOM_LENGTH) for size in sizes)
+    protocol = Protocol(data, options.batch_size, length, options.steps, device)
+    series = all_series(measure_all(sizes, protocol, options.seeds))
+    found = list(faults(series))
+    ladders = dict.fromkeys(tuple(size.varied) for size in sizes)
+    rows = [[size for size in sizes if tuple(size.varied) == names] for names in ladders]
+    plot(rows, series, found, picture)
 
-    lines = probe.series(readings).items()
-    problems = [f"{place(r.span)}: the {r.quantity} of `{r.part}` {what}" for r, what in faults]
+    problems = [
+        f"{place(each.first.span)}: the {each.first.quantity} of `{each.first.part}` {problem}"
+        for each, problem in found
+    ]
     if options.json:
-        found = [
-            {"part": part, "line": span.line, "quantity": quantity}
-            | {name: [getattr(r, name) for r in across] for name in ("measured", "predicted")}
-            for (part, span, quantity), across in lines
-        ]
-        print(to_json({"sizes": labels, "readings": found, "faults": problems}))
+        sizes = [size for row in rows for size in row]
+        readings = [_series_json(each, sizes) for each in series]
+        labels = [size.label for size in sizes]
+        print(to_json({"sizes": labels, "readings": readings, "faults": problems}))
     else:
-        rows = [
-            (quantity, part, *(f"{r.measured:.3g} / {r.predicted:.3g}" for r in across))
-            for (part, _, quantity), across in sorted(
-                lines, key=lambda line: line[0][2], reverse=True
-            )
-        ]
-        print("measured / predicted", table(("", "part", *labels), rows, 2), sep="\n")
+        print(*(_table(row, series) for row in rows), sep="\n\n")
         print("", *([f"fault at {each}" for each in problems] or ["no faults"]), sep="\n")
         print(f"wrote {picture}")
-    return 1 if faults else 0
+    return 1 if found else 0
+
+
+def _ladders(options: Namespace, data: "Data | None") -> list[dict[str, str]]:
+    from modspec.experiments.probe.ladders import ladders
+    from modspec.experiments.sizes import params_from_data
+
+    file, fixed = SpecFile(options.spec), dict(options.overrides)
+    found = ladders(file, params_from_data(file, data) | fixed, fixed)
+    return [{name: value} for name, values in found.items() for value in values]
+
+
+def _series_json(series: "Series", sizes: Sequence["Size"]) -> dict[str, object]:
+    readings = [series.readings.get(size) for size in sizes]
+    return {
+        "part": series.first.part,
+        "line": series.first.span.line,
+        "quantity": series.first.quantity,
+        "measured": [each and each.measured for each in readings],
+        "predicted": [each and each.planned for each in readings],
+        "exponents": {
+            param: {"exponent": fit.exponent, "error": fit.error}
+            for param, fit in series.fits.items()
+        },
+    }
+
+
+def _table(sizes: Sequence["Size"], series: Sequence["Series"]) -> str:
+    rows = []
+    for each in sorted(series, key=lambda each: each.first.quantity, reverse=True):
+        if all(size in each.readings for size in sizes):
+            readings = [each.readings[size] for size in sizes]
+            fits = (each.fits.get(param) for param in sizes[0].varied)
+            rows.append(
+                (
+                    each.first.quantity,
+                    each.first.part,
+                    *(f"{r.measured:.3g} / {r.planned:.3g}" for r in readings),
+                    *(f"{fit.exponent:+.2f} ± {fit.error:.2f}" if fit else "-" for fit in fits),
+                )
+            )
+    powers = (f"power of {param}" for param in sizes[0].varied)
+    return table(("measured / planned", "part", *(s.label for s in sizes), *powers), rows, 2)

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from modspec.analysis.bounds.wide import Wide, exact, show
 from modspec.analysis.report import Report
-from modspec.analysis.wide import Wide, exact, show
 from modspec.diagnostics import Diagnostic, Sources, Span
 
 
@@ -18,7 +18,9 @@ def rejection_json(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
 def check_json(report: Report) -> dict[str, Any]:
     return {
         "verdict": report.verdict,
+        "transfers": dict(report.transfers),
         "assumptions": list(map(str, report.assumptions)),
+        "unmet": list(map(str, report.unmet)),
         "diagnostics": _diagnostics(report.warnings),
     }
 
@@ -43,10 +45,20 @@ def _diagnostics(diagnostics: Sequence[Diagnostic]) -> list[dict[str, Any]]:
 
 
 def verdict(report: Report) -> str:
-    heading = f"{report.model.name}: {report.verdict}. It is well-normed"
-    if not report.assumptions:
-        return f"{heading}."
-    return "\n".join([f"{heading} provided that:", *(f"  - {a}" for a in report.assumptions)])
+    """The estimate for growth, and then the upper bound on a step. Neither implies the other."""
+    name, lines = report.model.name, []
+    for holds, words in ((True, "is"), (False, "is NOT")):
+        if params := [param for param, found in report.transfers.items() if found == holds]:
+            lines.append(
+                f"{name}: the best rate {words} expected to hold over {', '.join(params)}."
+            )
+    claim = f"{name}: {report.verdict}. A step moves the output by at most the rate"
+    lines.append(f"{claim}, provided that:" if report.assumptions else f"{claim}.")
+    lines += [f"  - {assumption}" for assumption in report.assumptions]
+    if report.unmet:
+        lines.append("By the estimate it can move further, because:")
+        lines += [f"  - {shortfall}" for shortfall in report.unmet]
+    return "\n".join(lines)
 
 
 def place(span: Span) -> str:

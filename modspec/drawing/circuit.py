@@ -16,7 +16,7 @@ def circuit(model: ir.Model) -> Figure:
 
 def _figure(node: ir.Node, share_per_mass: float) -> Figure:
     def of(part: ir.Node) -> Figure:
-        return _figure(part, share_per_mass)
+        return _figure(part, share_per_mass * node.mass_factor)
 
     share = f"{100 * node.mass * share_per_mass:.3g}%" if node.mass * share_per_mass else "frozen"
     match node:
@@ -37,8 +37,6 @@ def _figure(node: ir.Node, share_per_mass: float) -> Figure:
             return row([column([of(value), named]), of(body)], leaving=1)
         case ir.Repeat():
             return column([frame(f"× {n}", of(part), "repeat") for n, part in node.counted_parts()])
-        case ir.WithMass():
-            return _figure(node.body, node.total and share_per_mass * node.total / node.body.mass)
         case ir.Labelled() | ir.Shared() if node.body.weight_count:
             label = node.label if isinstance(node, ir.Labelled) else f"shared {node.name}"
             if atom := _lone_atom(node.body):

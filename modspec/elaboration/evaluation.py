@@ -179,7 +179,9 @@ def _combined(sign: str, left: Given, right: Given, span: Span) -> Value:
     raise wrong_value(f"this operand of `{sign}`", "a number", culprit, fix)
 
 
-def define(module: tree.Module, home: Scope, *, in_prelude: bool = False) -> Definition:
+def define(
+    module: tree.Module, home: Scope, recursion: str | None = None, *, in_prelude: bool = False
+) -> Definition:
     """Make a module callable. Its body sees the names of `home`, and its own arguments."""
     name = module.name.text
     names = tuple(parameter.name.text for parameter in module.parameters)
@@ -200,13 +202,13 @@ def define(module: tree.Module, home: Scope, *, in_prelude: bool = False) -> Def
             if in_prelude and failure.diagnostics[0].code != "too-large":
                 raise SpecError([replace(d, help=usage) for d in failure.diagnostics]) from None
             raise _inside_call(failure, name, span) from None
-        return body if in_prelude else _mention(name, body, span)
+        return body if in_prelude else _mention(name, body, span, recursion)
 
     return Definition(name, names, required, usage, instantiate)
 
 
-def _mention(name: str, body: Part, span: Span) -> Part:
-    call = parts.wrapped(ir.Call, body, span, name=name)
+def _mention(name: str, body: Part, span: Span, recursion: str | None) -> Part:
+    call = parts.wrapped(ir.Call, body, span, name=name, recursion=recursion)
 
     def make(input: Shape, feed: Builder) -> ir.Node:
         try:

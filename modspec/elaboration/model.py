@@ -9,12 +9,12 @@ from typing import get_args
 from modspec import ir, limits
 from modspec.diagnostics import Diagnostic, Span, SpecError, UsageError, each_of, error, suggestion
 from modspec.elaboration import parts
-from modspec.elaboration.bounds import start_within_bounds
 from modspec.elaboration.budget import Budget
 from modspec.elaboration.builtins import BUILTINS
 from modspec.elaboration.evaluation import Scope, define
 from modspec.elaboration.labels import name_weights
-from modspec.elaboration.names import check_names, is_constant, params_in_order
+from modspec.elaboration.names import check_names, is_constant, params_in_order, recursions
+from modspec.elaboration.recursion import mark_copies
 from modspec.elaboration.sharing import shared
 from modspec.elaboration.values import Mention, Value, as_count, wrong_value
 from modspec.shapes import Axis, Kind, TensorType
@@ -34,10 +34,11 @@ def elaborate(spec: tree.Spec, overrides: Mapping[str, str]) -> tuple[ir.Model, 
 
     scope = Scope(ChainMap({}, provided), budget)
     params = _set_params(spec, overrides, scope)
+    recursive = recursions(spec)
     for declared in spec.declarations:
         name = declared.name.text
         if isinstance(declared, tree.Module):
-            scope.names[name] = define(declared, scope)
+            scope.names[name] = define(declared, scope, recursive.get(name))
         elif isinstance(declared, tree.Shared):
             scope.names[name] = Mention(functools.partial(_shared, declared, scope))
         elif isinstance(declared, tree.Input | tree.Value):
@@ -57,7 +58,7 @@ def elaborate(spec: tree.Spec, overrides: Mapping[str, str]) -> tuple[ir.Model, 
         span=model.name.span,
         params=tuple(params.items()),
         inputs=tuple(inputs),
-        body=start_within_bounds(body),
+        body=mark_copies(body),
     )
     return elaborated, [*diagnostics, *_unused_inputs(spec, body)]
 

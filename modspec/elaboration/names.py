@@ -2,7 +2,7 @@
 
 import graphlib
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from modspec.diagnostics import MOST_ERRORS, START, Diagnostic, Note, suggestion
@@ -50,6 +50,35 @@ def params_in_order(spec: tree.Spec) -> list[tree.Param]:
     params = {param.name.text: param for param in spec.every(tree.Param)}
     uses = {name: [each.name for each, _ in _free(param)] for name, param in params.items()}
     return [params[name] for name in graphlib.TopologicalSorter(uses).static_order()]
+
+
+def recursions(spec: tree.Spec) -> dict[str, str]:
+    """For each module that can call itself, the first name among those in its cycles."""
+    calls = {m.name.text: {each.name for each, _ in _free(m)} for m in spec.every(tree.Module)}
+    reachable = {}
+    # Every cycle passes through an `if`, so only what those modules reach can be in one.
+    pending = [
+        module.name.text
+        for module in spec.every(tree.Module)
+        if any(place.is_conditional and each.name in calls for each, place in _free(module))
+    ]
+    while pending:
+        if (name := pending.pop()) not in reachable:
+            reachable[name] = reached = _reachable(name, calls)
+            pending += reached if name in reached else ()
+    return {
+        name: min(other for other in reached if name in reachable[other])
+        for name, reached in reachable.items()
+        if name in reached
+    }
+
+
+def _reachable(start: str, calls: Mapping[str, set[str]]) -> set[str]:
+    reached, frontier = set[str](), {start}
+    while frontier:
+        frontier = {each for name in frontier for each in calls[name] if each in calls} - reached
+        reached |= frontier
+    return reached
 
 
 def _model_and_input(spec: tree.Spec) -> Iterator[Diagnostic]:

@@ -13,9 +13,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from modspec import ir
 from modspec.analysis.circuit import Region, Signal
-from modspec.analysis.report import key_of
 from modspec.experiments.execution import Executor, Values, at_size, sizes
 
 DERIVATIVES = {
@@ -57,13 +55,8 @@ class Adversary:
 
     def worst(self, quantity: str, region: Region, moving: Sequence[Signal]) -> float | None:
         """None if nothing can move. `moving` are the inputs that a derivative is taken in."""
-        keys = list(
-            dict.fromkeys(
-                key_of((*step.path, weight.name))
-                for step in self._executor.report.circuit.steps(region)
-                for weight in (step.node.weights if isinstance(step.node, ir.Apply) else ())
-            )
-        )
+        steps = self._executor.report.circuit.steps(region)
+        keys = list(dict.fromkeys(weight.key for step in steps for weight in step.weights))
         moving = [signal for signal in moving if self._example[signal].is_floating_point()]
         if not all({"input": moving, "weights": keys}[by] for by in DERIVATIVES[quantity]):
             return None

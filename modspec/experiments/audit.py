@@ -8,7 +8,7 @@ import torch
 from tqdm import tqdm
 
 from modspec import ir
-from modspec.analysis.certificate import FIRST_ORDER, certify
+from modspec.analysis.bounds.certificate import FIRST_ORDER, certify
 from modspec.analysis.circuit import Region, Signal
 from modspec.analysis.report import Report
 from modspec.diagnostics import Span

@@ -42,11 +42,14 @@ class Data:
 
 
 def loss(model: nn.Module, batch: Batch, class_axis: int = -1) -> Tensor:
+    return output_loss(model(batch.inputs), batch.targets, class_axis)
+
+
+def output_loss(outputs: Tensor, targets: Tensor, class_axis: int) -> Tensor:
     """The mean cross-entropy for integer targets, and otherwise the mean squared error."""
-    outputs = model(batch.inputs)
-    if batch.targets.is_floating_point():
-        return F.mse_loss(outputs, batch.targets.reshape(outputs.shape))
-    return F.cross_entropy(outputs.movedim(class_axis, -1).flatten(0, -2), batch.targets.flatten())
+    if targets.is_floating_point():
+        return F.mse_loss(outputs, targets.reshape(outputs.shape))
+    return F.cross_entropy(outputs.movedim(class_axis, -1).flatten(0, -2), targets.flatten())
 
 
 @torch.no_grad()

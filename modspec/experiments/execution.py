@@ -1,6 +1,7 @@
 """Runs any stretch of a circuit in torch, so that the values inside a model can be seen."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
@@ -9,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from modspec import ir
-from modspec.analysis.circuit import Region, Signal, Step
-from modspec.analysis.report import Report, key_of
+from modspec.analysis.circuit import Region, Signal, Step, key_of
+from modspec.analysis.report import Report
 from modspec.primitives.base import Atom, Bond
 from modspec.shapes import TensorType
 
@@ -48,8 +49,9 @@ class Executor(nn.Module):
                 return sum(inputs[1:], inputs[0])
             case ir.Scaled(factor=factor):
                 return float(factor) * inputs[0]
-            case ir.Apply(weights=weights) as node:
-                layer = self.model.get_submodule(key_of(step.path)) if weights else None
+            case ir.Apply() as node:
+                owner = step.weights and key_of(step.weights[0].path[:-1])
+                layer = self.model.get_submodule(owner) if owner else None
                 return self._function(node)(layer, *inputs)
         return inputs[0]
 
@@ -88,6 +90,14 @@ def at_size(x: Tensor, signal: Signal, size: float) -> Tensor:
     sliced = torch.unflatten(x.movedim(axis, -1), -1, (signal.slices, -1))
     unit = nn.functional.normalize(sliced, dim=-1, eps=torch.finfo(x.dtype).tiny)
     return (unit * (size * math.sqrt(sliced.shape[-1]))).flatten(-2).movedim(-1, axis)
+
+
+def whole_length(model: ir.Model, least: int) -> int:
+    """The shortest length for dynamic axes, from `least` up, that every stride divides."""
+    axes = {axis for node in model.body.walk() for x in node.output for axis in x.axes}
+    strides = (re.findall(r"/(\d+)", axis) for axis in axes if isinstance(axis, str))
+    multiple = math.lcm(*(math.prod(map(int, each)) for each in strides))
+    return multiple * math.ceil(least / multiple)
 
 
 def random_inputs(report: Report, count: int, length: int = 8) -> Values:

@@ -24,6 +24,7 @@ from modspec.loading import import_package
 class Size:
     label: str
     """The varied params, as in `width=64 depth=2`."""
+    varied: Mapping[str, float]
     report: Report
     package: ModuleType
     fingerprint: str
@@ -53,18 +54,26 @@ class Size:
         return optimizer
 
 
-def compile_sizes(
-    spec: Path, fixed: Mapping[str, str], varied: Mapping[str, Sequence[str]], data: Data | None
-) -> list[Size]:
-    """Every combination of the varied values, from the fewest weights to the most."""
-    file = SpecFile(spec)
-    declared = file.params()
-    offered = data.params if data else {}
-    from_data = {name: str(value) for name, value in offered.items() if name in declared}
+def grid(varied: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
+    """Every combination of these values."""
+    return [
+        dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())
+    ]
 
-    sizes: dict[str, Size] = {}
-    for values in itertools.product(*varied.values()):
-        chosen = dict(zip(varied, values, strict=True))
+
+def params_from_data(file: SpecFile, data: Data | None) -> dict[str, str]:
+    declared, offered = file.params(), data.params if data else {}
+    return {name: str(value) for name, value in offered.items() if name in declared}
+
+
+def compile_sizes(
+    spec: Path, fixed: Mapping[str, str], choices: Sequence[Mapping[str, str]], data: Data | None
+) -> list[Size]:
+    """The spec at each choice of params, from the fewest weights to the most."""
+    file = SpecFile(spec)
+    from_data = params_from_data(file, data)
+    sizes: dict[object, Size] = {}
+    for chosen in choices:
         label = " ".join(f"{name}={value}" for name, value in chosen.items())
         overrides = {**from_data, **fixed, **chosen}
         try:
@@ -78,6 +87,7 @@ def compile_sizes(
         except UsageError as mistake:
             raise UsageError(f"at {label}: {mistake}" if label else str(mistake)) from None
         fingerprint = digest(json.dumps(package_files(report)).encode())
-        size = Size(label or report.model.name, report, import_package(report), fingerprint)
-        sizes.setdefault(size.fingerprint, size)
+        varied = {name: float(value) for name, value in report.model.params if name in chosen}
+        size = Size(label or report.model.name, varied, report, import_package(report), fingerprint)
+        sizes.setdefault((fingerprint, *varied), size)
     return sorted(sizes.values(), key=lambda size: size.weight_count)

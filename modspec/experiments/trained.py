@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from modspec.analysis.certificate import estimate
-from modspec.analysis.estimates import Estimate, Estimator, Range
+from modspec.analysis.bounds.certificate import model_bounds
+from modspec.analysis.bounds.chain_rule import Bounds, ChainRule, Range
 from modspec.analysis.report import Report
 from modspec.experiments.data import Batch
 from modspec.experiments.execution import Executor, Values, new_model, position_sizes, sizes
@@ -57,9 +57,9 @@ class Trained:
         self._plan = {weight.key: weight for weight in self.model.weight_plan}
         self.norms = {key: self._norm(key, value) for key, value in self._weights.items()}
 
-    def bounds(self, input_size: float = 1.0) -> Estimate:
+    def bounds(self, input_size: float = 1.0) -> Bounds:
         ranges = {w.path: Range(self.norms[w.key], w.scale) for w in self.report.weights}
-        return estimate(self.report, Estimator(ranges, second_order=False), input_size)
+        return model_bounds(self.report, ChainRule(ranges, second_order=False), input_size)
 
     def input_size(self, inputs: Values) -> float:
         """The largest of any float input, or 1 if that is more."""
@@ -89,9 +89,9 @@ class Trained:
             )
             for w in self.report.weights
         }
-        estimator, whole = Estimator(ranges, second_order=False), self.report.whole
-        bound = estimate(self.report, estimator, self.input_size(inputs)).weights
-        influences = estimator.influences(whole.outputs)
+        chain, whole = ChainRule(ranges, second_order=False), self.report.whole
+        bound = model_bounds(self.report, chain, self.input_size(inputs)).weights
+        influences = chain.influences(whole.outputs)
         exact = self._executor.run(whole, inputs)
 
         def measured(keys: Sequence[str]) -> float:

@@ -1,5 +1,6 @@
 """Matrices, tables, gains and biases."""
 
+import math
 from typing import ClassVar
 
 from modspec.primitives.base import (
@@ -25,7 +26,7 @@ class Linear(Atom):
     out: Count
     bias: Flag = False
     heads: Count = 1
-    init: StartingNorm = 1.0
+    init: StartingNorm = None
 
     @classmethod
     def habit(cls, argument: str, value: object) -> str | None:
@@ -46,12 +47,15 @@ class Linear(Atom):
     def output_slices(self, input: Operand) -> int:
         return 1 if self.bias else self.heads
 
+    def random_gain(self, input: TensorType) -> float:
+        return math.sqrt(min(self.out / self.heads / input.channels, 1))
+
     def multiply_adds(self, inputs: Shape, length: int) -> int:
         return inputs[0].positions(length) * inputs[0].channels * self.out
 
     def emit(self, input: TensorType) -> str:
         bias = "" if self.bias else ", bias=False"
-        return f"Linear({input.channels}, {self.out}{bias}{self.keywords('heads', 'init')})"
+        return f"Linear({input.channels}, {self.out}{bias}{self.keywords('heads')})"
 
 
 class Embed(Atom):
@@ -61,7 +65,7 @@ class Embed(Atom):
     count: Count
     width: Count
     bias: Flag = False
-    init: StartingNorm = 1.0
+    init: StartingNorm = None
 
     def output(self, inputs: Shape) -> TensorType:
         return TensorType(kind="float", axes=(*inputs[0].axes, self.width))
@@ -72,7 +76,7 @@ class Embed(Atom):
 
     def emit(self, input: TensorType) -> str:
         layer = "BiasedEmbedding" if self.bias else "Embedding"
-        return f"{layer}({self.count}, {self.width}{self.keywords('init')})"
+        return f"{layer}({self.count}, {self.width})"
 
     def as_head(self) -> Atom:
         return _Unembed(count=self.count, width=self.width, init=self.init)
@@ -82,6 +86,9 @@ class _Unembed(Embed):
     """The same table, used the other way round. A spec calls it as `Unembed(table)`."""
 
     kinds = ("float",)
+    # Unrelated rows give 1/√count + 1/√width. This is that at 64 of each, whatever the sizes are,
+    # since the one logit that an embedding lines up with must not grow with them.
+    usual_gain = 1 / 4
 
     @property
     def name(self) -> str:
@@ -96,6 +103,9 @@ class _Unembed(Embed):
     def multiply_adds(self, inputs: Shape, length: int) -> int:
         return inputs[0].positions(length) * self.width * self.count
 
+    def random_gain(self, input: TensorType) -> float:
+        return 1 / math.sqrt(self.width)
+
     def emit_call(self, input: TensorType, layer: str, arguments: str) -> str:
         return f"unembed({arguments}, {layer})"
 
@@ -107,7 +117,7 @@ class Positions(Atom):
     kinds = ("float", "index")
     count: Count
     width: Count
-    init: StartingNorm = 1.0
+    init: StartingNorm = None
 
     def output(self, inputs: Shape) -> TensorType:
         axes = self._leading_axes(inputs[0])
@@ -124,7 +134,7 @@ class Positions(Atom):
         return (AtomWeight("weight", (self.count, self.width), "RowRMS()", role="replaces"),)
 
     def emit(self, input: TensorType) -> str:
-        return f"Positions({self.count}, {self.width}{self.keywords('init')})"
+        return f"Positions({self.count}, {self.width})"
 
     @staticmethod
     def _leading_axes(x: TensorType) -> tuple[int | str, ...]:
@@ -142,9 +152,9 @@ class Bias(Atom):
 
 
 class Gain(Atom):
-    """Multiplies each channel by a learned number, at first `init`."""
+    """Multiplies each channel by a learned number."""
 
-    init: StartingNorm = 1.0
+    init: StartingNorm = None
 
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
         return (AtomWeight("weight", (input.channels,), "MaxAbs()"),)
@@ -153,7 +163,7 @@ class Gain(Atom):
         return input.slices
 
     def emit(self, input: TensorType) -> str:
-        return f"Gain({_per_channel(input)}{self.keywords('init')})"
+        return f"Gain({_per_channel(input)})"
 
 
 def _per_channel(input: TensorType) -> str:

@@ -1,5 +1,6 @@
 """Attention, and the rotation that tells it about positions."""
 
+import math
 from collections.abc import Sequence
 
 from modspec.primitives.base import (
@@ -11,10 +12,15 @@ from modspec.primitives.base import (
     Natural,
     Operand,
     Positive,
+    Response,
+    Typical,
     require_mask,
     time_axes,
 )
 from modspec.shapes import Shape, TensorType
+
+# What is left of unrelated values when a query shares its attention among four of them.
+_AVERAGING = 1 / 2
 
 
 class Rope(Bond):
@@ -35,6 +41,9 @@ class Rope(Bond):
     def true(self, inputs: Sequence[Operand]) -> Constants:
         return Constants(inputs[0].size, (1.0,))
 
+    def typical(self, inputs: Sequence[Typical]) -> Response:
+        return Response(inputs[0].size, (1.0,))
+
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"rope({arguments[0]}{self.keywords('base')})"
 
@@ -47,6 +56,7 @@ class Attend(Bond):
     arity = 3
     kinds = ("float",)
     takes_mask = True
+    attained = _AVERAGING
     causal: Flag = False
     scale: Positive = 1.0
     window: Natural = 0
@@ -82,13 +92,7 @@ class Attend(Bond):
         return q.positions(length) * keys * (k.channels + v.channels)
 
     def true(self, inputs: Sequence[Operand]) -> Constants:
-        return self._constants(*(x.size for x in inputs[:3]))
-
-    def nominal(self, inputs: Sequence[Operand]) -> Constants:
-        at_least_one = self._constants(*(max(x.size, 1.0) for x in inputs[:3]))
-        return at_least_one._replace(size=inputs[2].size)
-
-    def _constants(self, q: float, k: float, v: float) -> Constants:
+        q, k, v = (x.size for x in inputs[:3])
         # A logit moves by by_q·|Δq| + by_k·|Δk|. The softmax's first and second derivatives are at
         # most 1 and 2, from the largest logit to the sum of the probabilities.
         by_q, by_k = self.scale * k, self.scale * q
@@ -99,6 +103,18 @@ class Attend(Bond):
             [by_q, by_k, 0],
         ]
         return Constants(v, (v * by_q, v * by_k, 1.0), curvature)
+
+    def typical(self, inputs: Sequence[Typical]) -> Response:
+        q, k, v = inputs[:3]
+        # Unrelated vectors have a mean product of 1/√d times their sizes.
+        unrelated = 1 / math.sqrt(q.type.channels)
+        logits = self.scale * q.size * k.size * unrelated
+        size = _AVERAGING * v.size
+        # Once the logits spread, only about one query in `logits` is still undecided.
+        slope = self.scale * size / math.sqrt(1 + logits)
+        by_q, by_k = slope * k.size, slope * q.size
+        gains = (unrelated * by_q, unrelated * by_k, _AVERAGING)
+        return Response(size, gains, v.negative, (v.learned * by_q, v.learned * by_k, 0.0))
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         scale = f"{self.scale!r} / {inputs[0].channels}".replace(".0 /", " /")

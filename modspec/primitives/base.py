@@ -14,7 +14,9 @@ Count = Annotated[int, Field(ge=1, le=_MOST, description=f"a whole number from 1
 Natural = Annotated[int, Field(ge=0, le=_MOST, description=f"a whole number from 0 to {_MOST}")]
 Positive = Annotated[float, Field(gt=0, description="a number above 0")]
 NonNegative = Annotated[float, Field(ge=0, description="a number that is 0 or more")]
-StartingNorm = Annotated[float, Field(ge=0, le=1, description="a number from 0 to 1")]
+StartingNorm = Annotated[
+    Annotated[float, Field(ge=0, le=1)] | None, Field(description="a number from 0 to 1")
+]
 Flag = Annotated[bool, Field(description="`true` or `false`")]
 
 Decoding = Literal["local", "cached", "acausal"]
@@ -41,6 +43,28 @@ class Constants(NamedTuple):
     curvature: Curvature | None = ()
     """The second derivative in each pair of inputs: empty if it is zero, None if unbounded."""
     slices: int = 1
+
+
+class Typical(NamedTuple):
+    """An estimate of one input as it usually is, rather than at its worst."""
+
+    type: TensorType
+    size: float
+    negative: float = 0.5
+    """The share of its mean square that is in entries below 0."""
+    learned: float = 0.0
+    """The share of its size that training has put there, and that so lines up with the loss."""
+
+
+class Response(NamedTuple):
+    """What a bond does to typical inputs."""
+
+    size: float
+    gains: tuple[float, ...]
+    """The RMS of its slope in each input."""
+    negative: float = 0.5
+    aimed_gains: tuple[float, ...] | None = None
+    """Any further slope that a step in the weight just before an input can aim for."""
 
 
 class Misfit(Exception):
@@ -106,6 +130,8 @@ class Bond(Primitive):
 
     is_product: ClassVar[bool] = False
     """Whether `emit` gives a product, which needs its operands in brackets, and not a call."""
+    attained: ClassVar[float] = 1.0
+    """The share of its steepest slope that a step in the weight just before it usually meets."""
 
     @abstractmethod
     def true(self, inputs: Sequence[Operand]) -> Constants:
@@ -120,6 +146,16 @@ class Bond(Primitive):
 
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
         return ()
+
+    def typical(self, inputs: Sequence[Typical]) -> Response:
+        """For the growth estimate. The default suits a bond that only moves or averages entries."""
+        nominal = self.nominal([Operand(x.type, x.size) for x in inputs])
+        return Response(nominal.size, nominal.sensitivities, inputs[0].negative)
+
+    @property
+    def least_normalized(self) -> float:
+        """If it brings its input to size 1, the size down to which it does. Otherwise 0."""
+        return 0.0
 
     @abstractmethod
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
@@ -140,11 +176,14 @@ class AtomWeight(NamedTuple):
     norm: str
     """A call of one of the runtime's `Norm` classes."""
     role: Literal["multiplies", "adds", "replaces"] = "multiplies"
-    """What it does to the value so far. One that multiplies needs a size of at most 1."""
+    """What it does to the value so far."""
 
 
 class Atom(Primitive):
     """A primitive with weights, each of mass 1. Its constants follow from their roles."""
+
+    usual_gain: ClassVar[float] = 1.0
+    """The most that it multiplies any input's size by at norm 1, unless its rows are alike."""
 
     @abstractmethod
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
@@ -160,6 +199,14 @@ class Atom(Primitive):
     def output_slices(self, input: Operand) -> int:
         """The output's `Operand.slices`."""
         return 1
+
+    def random_gain(self, input: TensorType) -> float:
+        """What it multiplies the RMS of an unrelated input by, as it starts at norm 1."""
+        return 1.0
+
+    @property
+    def given_start(self) -> float | None:
+        return getattr(self, "init", None)
 
 
 def bias_weight(channels: int) -> AtomWeight:

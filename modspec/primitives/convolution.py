@@ -27,7 +27,7 @@ class Convolution(Atom):
     dilation: Extent = 1
     bias: Flag = False
     per_tap: Flag = False
-    init: StartingNorm = 1.0
+    init: StartingNorm = None
 
     @abstractmethod
     def sliding_axes(self, x: TensorType) -> tuple[Axis, ...]: ...
@@ -54,11 +54,15 @@ class Convolution(Atom):
         weight = AtomWeight("weight", (self.out, input.channels // self.groups, *kernel), norm)
         return (weight, bias_weight(self.out)) if self.bias else (weight,)
 
+    def random_gain(self, input: TensorType) -> float:
+        taps = math.prod(for_each_axis(self.kernel, self.sliding_axes(input)))
+        return math.sqrt(min(self.out / input.channels, 1 if self.per_tap else taps) / taps)
+
     def multiply_adds(self, inputs: Shape, length: int) -> int:
         return self.output(inputs).positions(length) * math.prod(self.weights(inputs[0])[0].shape)
 
     def emit(self, input: TensorType) -> str:
-        options = self.keywords("stride", "padding", "dilation", "groups", "per_tap", "init")
+        options = self.keywords("stride", "padding", "dilation", "groups", "per_tap")
         bias = "" if self.bias else ", bias=False"
         return f"{self.name}({input.channels}, {self.out}, {self.kernel}{options}{bias})"
 

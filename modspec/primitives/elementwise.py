@@ -7,10 +7,15 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from modspec.primitives.base import Bond, Constants, Flag, Operand, Positive
+from modspec.primitives.base import Bond, Constants, Flag, Operand, Positive, Response, Typical
+from modspec.primitives.gaussian import gaussian_response
 from modspec.shapes import Shape
 
 _TANH_BEND = 0.769801
+
+
+def _sigmoid(x: float) -> float:
+    return (1 + math.tanh(x / 2)) / 2
 
 
 class Elementwise(Bond):
@@ -29,6 +34,10 @@ class Elementwise(Bond):
     def call(self) -> str:
         """The Python call, with `{}` for the input."""
 
+    @abstractmethod
+    def at(self, x: float) -> float:
+        """The function itself."""
+
     def size(self, input_size: float) -> float:
         """The default suits a function that never exceeds its input in magnitude."""
         return input_size
@@ -38,6 +47,12 @@ class Elementwise(Bond):
 
     def nominal(self, inputs: Sequence[Operand]) -> Constants:
         return self._constants(inputs[0], 1.0)
+
+    def typical(self, inputs: Sequence[Typical]) -> Response:
+        found = gaussian_response(self.at, inputs[0].size, inputs[0].negative)
+        # torch takes the slope at a kink to be 0.
+        at_kink = self.bend is None and not inputs[0].size
+        return found._replace(gains=(0.0,)) if at_kink else found
 
     def _constants(self, x: Operand, peak_over_rms: float) -> Constants:
         curvature = None if self.bend is None else [[peak_over_rms * self.bend]]
@@ -54,6 +69,9 @@ class ReLU(Elementwise):
     bend: ClassVar[None] = None
     call: ClassVar[str] = "F.relu({})"
 
+    def at(self, x: float) -> float:
+        return max(x, 0.0)
+
 
 class Abs(Elementwise):
     """The absolute value."""
@@ -61,6 +79,9 @@ class Abs(Elementwise):
     slope: ClassVar[float] = 1.0
     bend: ClassVar[None] = None
     call: ClassVar[str] = "torch.abs({})"
+
+    def at(self, x: float) -> float:
+        return abs(x)
 
 
 class GELU(Elementwise):
@@ -77,6 +98,9 @@ class GELU(Elementwise):
     def call(self) -> str:
         return 'F.gelu({}, approximate="tanh")' if self.tanh else "F.gelu({})"
 
+    def at(self, x: float) -> float:
+        return x * math.erfc(-x / math.sqrt(2)) / 2
+
 
 class SiLU(Elementwise):
     """x·sigmoid(x)."""
@@ -85,6 +109,9 @@ class SiLU(Elementwise):
     bend: ClassVar[float] = 0.5
     call: ClassVar[str] = "F.silu({})"
 
+    def at(self, x: float) -> float:
+        return x * _sigmoid(x)
+
 
 class Tanh(Elementwise):
     """The hyperbolic tangent."""
@@ -92,6 +119,9 @@ class Tanh(Elementwise):
     slope: ClassVar[float] = 1.0
     bend: ClassVar[float] = _TANH_BEND
     call: ClassVar[str] = "torch.tanh({})"
+
+    def at(self, x: float) -> float:
+        return math.tanh(x)
 
     def size(self, input_size: float) -> float:
         return math.tanh(input_size) if input_size > 1e-9 else input_size
@@ -111,6 +141,9 @@ class Softcap(Elementwise):
     def call(self) -> str:
         return f"softcap({{}}, {self.cap!r})"
 
+    def at(self, x: float) -> float:
+        return self.cap * math.tanh(x / self.cap)
+
     def size(self, input_size: float) -> float:
         return self.cap * Tanh().size(input_size * (1 / self.cap))
 
@@ -122,6 +155,9 @@ class Sigmoid(Elementwise):
     bend: ClassVar[float] = 0.096226
     call: ClassVar[str] = "torch.sigmoid({})"
 
+    def at(self, x: float) -> float:
+        return _sigmoid(x)
+
     def size(self, input_size: float) -> float:
         return 1 / (1 + math.exp(-input_size))
 
@@ -132,6 +168,9 @@ class Step(Elementwise):
     slope: ClassVar[float] = math.inf
     bend: ClassVar[None] = None
     call: ClassVar[str] = "F.relu(torch.sign({}))"
+
+    def at(self, x: float) -> float:
+        return float(x > 0)
 
     def size(self, input_size: float) -> float:
         return 1.0
@@ -146,7 +185,11 @@ class SquaredReLU(Bond):
 
     def nominal(self, inputs: Sequence[Operand]) -> Constants:
         size = inputs[0].size
-        return Constants(size * size, (2 * max(size, 1.0),), [[2.0]])
+        return Constants(size * size, (2 * size,), [[2.0]])
+
+    def typical(self, inputs: Sequence[Typical]) -> Response:
+        size, positive = inputs[0].size, math.sqrt(1 - inputs[0].negative)
+        return Response(math.sqrt(3) * positive * size * size, (2 * positive * size,), negative=0.0)
 
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
         return ("no channel dominates the input of `SquaredReLU`",)

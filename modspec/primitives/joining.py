@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from modspec.primitives.base import Bond, Constants, Misfit, Operand
+from modspec.primitives.base import Bond, Constants, Misfit, Operand, Response, Typical
 from modspec.shapes import Shape, TensorType
 
 
@@ -24,7 +24,11 @@ class Multiply(Bond):
 
     def nominal(self, inputs: Sequence[Operand]) -> Constants:
         a, b = inputs[0].size, inputs[1].size
-        return Constants(a and b and a * b, (max(b, 1.0), max(a, 1.0)), [[0, 1], [1, 0]])
+        return Constants(a and b and a * b, (b, a), [[0, 1], [1, 0]])
+
+    def typical(self, inputs: Sequence[Typical]) -> Response:
+        a, b = (x.negative for x in inputs)
+        return super().typical(inputs)._replace(negative=a * (1 - b) + b * (1 - a))
 
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
         return ("no channel dominates the factors of a product",)
@@ -48,6 +52,11 @@ class Concat(Bond):
         shares = [x.type.channels / channels for x in inputs]
         square = sum(share * x.size * x.size for share, x in zip(shares, inputs, strict=True))
         return Constants(square**0.5, tuple(map(math.sqrt, shares)))
+
+    def typical(self, inputs: Sequence[Typical]) -> Response:
+        # A gradient is spread over all the channels, and each input meets only its own.
+        found = super().typical(inputs)
+        return found._replace(gains=tuple(gain * gain for gain in found.gains))
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"torch.cat([{', '.join(arguments)}], {inputs[0].channel_axis})"

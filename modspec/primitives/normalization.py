@@ -5,13 +5,15 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
-from modspec.primitives.base import Bond, Constants, Operand, Positive
+from modspec.primitives.base import Bond, Constants, Operand, Positive, Response, Typical
 from modspec.shapes import Shape
 
 # The second derivative of x / √(|x|² + 1) is largest at |x| = 1/2, and that of x / |x| on the
 # unit sphere is 2/√3.
 _BEND, _BEND_AT_SIZE_1 = 0.858651, 1.154701
 _FLOAT32_EPSILON = 2.0**-23
+# Planned sizes can overflow where real ones do not, and would then plan infinite steps.
+_LARGEST_DIVISOR = 1e9
 
 
 class Normalization(Bond):
@@ -26,12 +28,31 @@ class Normalization(Bond):
         output = math.sin(math.atan2(size, root)) if size > 1e-9 * root else size * (1 / root)
         return Constants(output, (1 / root,), [[_BEND / self.eps]])
 
+    @property
+    def least_normalized(self) -> float:
+        # With so large an eps it is only a soft clip, whose true slope is 1 or less.
+        return math.sqrt(self.eps) if self.eps < 1 else 0.0
+
     def nominal(self, inputs: Sequence[Operand]) -> Constants:
-        return Constants(1.0, (1.0,), [[_BEND_AT_SIZE_1]])
+        size, divisor = inputs[0].size, self._divisor(inputs[0].size)
+        bend = _BEND_AT_SIZE_1 / divisor / divisor
+        return Constants(min(1.0, size / divisor), (1 / divisor,), [[bend]])
 
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
-        return (
-            () if self.eps >= 1 else (f"the input of `{self.name}` has an RMS of about 1 or more",)
+        if self._divisor(inputs[0].size) == math.sqrt(self.eps):
+            return ()
+        return (f"the input of `{self.name}` is not far below its planned size",)
+
+    def _divisor(self, size: float) -> float:
+        root = math.sqrt(self.eps)
+        return max(root, min(size, _LARGEST_DIVISOR)) if self.least_normalized else root
+
+    def typical(self, inputs: Sequence[Typical]) -> Response:
+        x = inputs[0]
+        gain = 1 / math.hypot(x.size, math.sqrt(self.eps))
+        # It removes any change along its input, which with one channel is all of it.
+        return Response(
+            x.size * gain, (gain if x.type.channels > 1 else self.eps * gain**3,), x.negative
         )
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
@@ -57,6 +78,14 @@ class LayerNorm(Normalization):
     eps: Positive = 1e-5
     function: ClassVar[str] = "F.layer_norm"
 
+    def typical(self, inputs: Sequence[Typical]) -> Response:
+        x = inputs[0]
+        if x.type.channels == 1:
+            return Response(0.0, (0.0,))
+        # The mean holds 1/π of a rectified normal variable's mean square.
+        variance = 1 - (1 - 2 * x.negative) ** 2 / math.pi
+        return super().typical([Typical(x.type, x.size * math.sqrt(variance))])
+
 
 class Softmax(Bond):
     """The softmax over the channels."""
@@ -64,6 +93,12 @@ class Softmax(Bond):
     def true(self, inputs: Sequence[Operand]) -> Constants:
         root = math.sqrt(inputs[0].type.channels)
         return Constants(1 / root, (0.5,), [[root]])
+
+    def typical(self, inputs: Sequence[Typical]) -> Response:
+        x, channels = inputs[0].size, inputs[0].type.channels
+        # The RMS of log-normal weights is e^(x²/2) times their mean, until one has it all.
+        size = math.exp(min(x * x, math.log(channels)) / 2) / channels
+        return Response(size, (size / math.sqrt(1 + x) * (channels > 1),), negative=0.0)
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"F.softmax({arguments[0]}, {inputs[0].channel_axis})"

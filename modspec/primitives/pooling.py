@@ -71,7 +71,7 @@ class MaxPool(Pooling):
         return Constants(inputs[0].size, (1.0,), curvature=None)
 
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
-        return ("the maxima that `MaxPool` picks are no larger than its input's size",)
+        return ("the maxima that `MaxPool` picks are about as large as its input",)
 
 
 class Upsample(Resampling):

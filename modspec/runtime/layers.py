@@ -1,4 +1,4 @@
-"""torch's layers, started at norm `init`, and the few that torch lacks."""
+"""torch's layers, started at their planned norms, and the few that torch lacks."""
 
 import math
 from typing import Any
@@ -17,38 +17,43 @@ def _gaussian_like(weight: Tensor) -> Tensor:
     return torch.randn(weight.shape, dtype=working_dtype(weight), device=weight.device)
 
 
-def _start_orthogonal_(weight: Tensor, bias: Tensor | None, norm: Spectral, init: float) -> None:
+class Started(nn.Module):
+    """A layer whose `weight` starts at a norm that the model's plan may lower."""
+
+    weight: Tensor
+    start = 1.0
+
+
+def _start_orthogonal_(weight: Tensor, bias: Tensor | None, norm: Spectral, start: float) -> None:
     noise = norm.matrices(_gaussian_like(weight)[None])
     tall = noise.shape[-2] > noise.shape[-1]
     basis, triangle = torch.linalg.qr(noise if tall else noise.mT)
     # With QR's own choice of signs the basis would not be uniformly distributed.
     basis = basis * torch.where(triangle.diagonal(dim1=-2, dim2=-1) < 0, -1, 1).unsqueeze(-2)
     unit = norm.from_matrices(basis if tall else basis.mT, (1, *weight.shape))[0]
-    assign_whole_(weight, init * norm.radius(weight.shape) * unit)
+    assign_whole_(weight, start * (norm.radius(weight.shape) * unit))
     if bias is not None:
         nn.init.zeros_(bias)
 
 
-class Linear(nn.Linear):
+class Linear(Started, nn.Linear):
     """Starts with each head's rows orthogonal, and scaled so that they can keep an input's RMS."""
 
-    def __init__(
-        self, inputs: int, outputs: int, bias: bool = True, heads: int = 1, init: float = 1.0
-    ) -> None:
-        self._start = Spectral(heads), init
+    def __init__(self, inputs: int, outputs: int, bias: bool = True, heads: int = 1) -> None:
+        self._norm = Spectral(heads)
         super().__init__(inputs, outputs, bias)
 
     def reset_parameters(self) -> None:
-        _start_orthogonal_(self.weight, self.bias, *self._start)
+        _start_orthogonal_(self.weight, self.bias, self._norm, self.start)
 
 
-class _OrthogonalKernel(nn.modules.conv._ConvNd):
-    def __init__(self, *sizes: Any, per_tap: bool = False, init: float = 1.0, **rest: Any) -> None:
-        self._start = (PerTap if per_tap else Spectral)(rest.get("groups", 1)), init
+class _OrthogonalKernel(Started, nn.modules.conv._ConvNd):
+    def __init__(self, *sizes: Any, per_tap: bool = False, **rest: Any) -> None:
+        self._norm = (PerTap if per_tap else Spectral)(rest.get("groups", 1))
         super().__init__(*sizes, **rest)
 
     def reset_parameters(self) -> None:
-        _start_orthogonal_(self.weight, self.bias, *self._start)
+        _start_orthogonal_(self.weight, self.bias, self._norm, self.start)
 
 
 class Conv1d(_OrthogonalKernel, nn.Conv1d):
@@ -68,11 +73,10 @@ class Conv2d(_OrthogonalKernel, nn.Conv2d):
     pass
 
 
-class Embedding(nn.Embedding):
-    """Starts with rows of RMS `init`."""
+class Embedding(Started, nn.Embedding):
+    """Starts with rows of RMS `start`."""
 
-    def __init__(self, count: int, width: int, init: float = 1.0) -> None:
-        self._init = init
+    def __init__(self, count: int, width: int) -> None:
         super().__init__(count, width, _weight=torch.empty(count, width))
         self._add_parameters()
         self.reset_parameters()
@@ -82,7 +86,7 @@ class Embedding(nn.Embedding):
 
     def reset_parameters(self) -> None:
         rows = unit_rows_(_gaussian_like(self.weight))
-        assign_whole_(self.weight, self._init * math.sqrt(self.embedding_dim) * rows)
+        assign_whole_(self.weight, self.start * (math.sqrt(self.embedding_dim) * rows))
 
 
 class BiasedEmbedding(Embedding):
@@ -126,16 +130,16 @@ class Bias(nn.Module):
         return x + self.bias.view(-1, *[1] * self.trailing_axes)
 
 
-class Gain(nn.Module):
+class Gain(Started):
     """Multiplies each channel by a number."""
 
-    def __init__(self, channels: int, trailing_axes: int = 0, init: float = 1.0) -> None:
+    def __init__(self, channels: int, trailing_axes: int = 0) -> None:
         super().__init__()
-        self.trailing_axes, self._init = trailing_axes, init
-        self.weight = nn.Parameter(torch.full((channels,), float(init)))
+        self.trailing_axes = trailing_axes
+        self.weight = nn.Parameter(torch.ones(channels))
 
     def reset_parameters(self) -> None:
-        nn.init.constant_(self.weight, self._init)
+        nn.init.constant_(self.weight, self.start)
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.weight.view(-1, *[1] * self.trailing_axes)

@@ -7,6 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from .layers import Started
 from .layout import whole
 from .plan import Weight
 from .scaling import divisor
@@ -22,6 +23,16 @@ class NormedModel(nn.Module):
     """
 
     weight_plan: ClassVar[Sequence[Weight]]
+
+    @torch.no_grad()
+    def _start_as_planned(self) -> None:
+        """Bring new layers from norm 1 to their starts, which they keep for `reset_parameters`."""
+        for weight in self.weight_plan:
+            if weight.start != 1:
+                layer = self.get_submodule(weight.key.rpartition(".")[0])
+                assert isinstance(layer, Started)
+                layer.start = weight.start
+                layer.weight.mul_(weight.start)
 
     def reset_parameters(self) -> None:
         """Initialise every weight, as is needed after `to_empty`."""

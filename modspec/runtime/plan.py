@@ -17,6 +17,8 @@ class Weight:
     """How far it moves, in its own norm, in a step of modular norm 1. Zero if it is frozen."""
     bound: float | None = None
     """The norm that the optimizer keeps it within."""
+    start: float = 1.0
+    """What its first value is multiplied by: the norm that it starts at, unless it is a bias."""
 
     @property
     def radius(self) -> float:
@@ -30,8 +32,12 @@ def repeated(
     norm: Norm,
     scale: float | Sequence[float],
     bound: float | None = None,
+    start: float | Sequence[float] = 1.0,
 ) -> list[Weight]:
-    """The copies of a weight inside repeats, with one scale for all or one for each."""
+    """The copies of a weight inside repeats, with one scale and start for all or one for each."""
     keys = [pattern.format(*index) for index in itertools.product(*indices)]
-    scales = scale if isinstance(scale, Sequence) else [scale] * len(keys)
-    return [Weight(key, shape, norm, each, bound) for key, each in zip(keys, scales, strict=True)]
+    scales, starts = (x if isinstance(x, Sequence) else [x] * len(keys) for x in (scale, start))
+    return [
+        Weight(key, shape, norm, own_scale, bound, own_start)
+        for key, own_scale, own_start in zip(keys, scales, starts, strict=True)
+    ]

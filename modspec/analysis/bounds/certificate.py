@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from modspec import ir
+from modspec.analysis.bounds.chain_rule import Bounds, ChainRule, Range
+from modspec.analysis.bounds.wide import exact, ratio
 from modspec.analysis.circuit import Path, Step
-from modspec.analysis.estimates import Estimate, Estimator, Range
 from modspec.analysis.report import Report
-from modspec.analysis.wide import exact, ratio
 from modspec.diagnostics import Span
 from modspec.primitives.base import Bond
 
@@ -28,7 +28,7 @@ class Slack(NamedTuple):
 
 @dataclass(frozen=True)
 class Certificate:
-    bounds: Estimate
+    bounds: Bounds
     kinks: tuple[ir.Apply, ...]
     """The bonds that are not smooth. With any, the second-order bounds mean nothing."""
 
@@ -38,21 +38,21 @@ def planned_ranges(report: Report) -> dict[Path, Range]:
     return {w.path: Range(w.bound or 1.0, w.scale) for w in report.weights}
 
 
-def estimate(report: Report, estimator: Estimator, input_size: float = 1.0) -> Estimate:
+def model_bounds(report: Report, chain: ChainRule, input_size: float = 1.0) -> Bounds:
     whole = report.whole
     sizes = {x: input_size if x.type.kind in ("float", "image") else 1.0 for x in whole.inputs}
-    return estimator.run(report.circuit.steps(whole), sizes, whole.outputs)
+    return chain.run(report.circuit.steps(whole), sizes, whole.outputs)
 
 
 def certify(report: Report, *, nominal: bool = False) -> Certificate:
     """With `nominal`, the same figures from the nominal constants, which are no bounds."""
-    estimator = Estimator(planned_ranges(report), lambda _: nominal)
-    bounds = estimate(report, estimator)
-    kinks = {kink.span: kink for kink in estimator.kinks.values()}
+    chain = ChainRule(planned_ranges(report), lambda _: nominal)
+    bounds = model_bounds(report, chain)
+    kinks = {kink.span: kink for kink in chain.kinks.values()}
     return Certificate(bounds, tuple(kinks.values()))
 
 
-def loosest(report: Report, bounds: Estimate) -> dict[str, Slack]:
+def loosest(report: Report, bounds: Bounds) -> dict[str, Slack]:
     """For each first-order bound that any one primitive loosens, the one that does so most."""
     ranges = planned_ranges(report)
     excess, nodes = Counter[Span](), {}
@@ -67,7 +67,7 @@ def loosest(report: Report, bounds: Estimate) -> dict[str, Slack]:
         def is_suspect(step: Step, span: Span = span) -> bool:
             return step.node is not None and step.node.span == span
 
-        without = estimate(report, Estimator(ranges, is_suspect, second_order=False))
+        without = model_bounds(report, ChainRule(ranges, is_suspect, second_order=False))
         for name in FIRST_ORDER:
             factor = ratio(getattr(bounds, name), getattr(without, name))
             least = exact(worst[name].factor if name in worst else 1.001)
@@ -85,5 +85,5 @@ def _excess(step: Step, node: ir.Apply, ranges: Mapping[Path, Range]) -> float:
             (true.size, *true.sensitivities), (nominal.size, *nominal.sensitivities), strict=True
         )
         return max((a / b for a, b in pairs if b), default=1.0)
-    norms = ((w.role, ranges[*step.path, w.name].norm) for w in node.weights)
+    norms = ((w.weight.role, ranges[w.path].norm) for w in step.weights)
     return math.prod(1 + norm if role == "adds" else max(norm, 1) for role, norm in norms)

@@ -1,32 +1,31 @@
 """Second-order figures: each part's sharpness, and how smooth the usual losses are."""
 
 import math
+from collections import defaultdict
 
-from modspec import ir
-from modspec.analysis.estimates import Estimate, Estimator, Range
+from modspec.analysis.bounds.chain_rule import Bounds, ChainRule, Range
+from modspec.analysis.circuit import leverage
 from modspec.analysis.report import PartReport, Report
 
 
-def part_sharpness(report: Report, part: PartReport) -> Estimate | None:
+def part_sharpness(report: Report, part: PartReport) -> Bounds | None:
     """Nominal, and in the part's own modular norm. None if the part is not smooth."""
     steps, reach = report.circuit.steps(part.region), report.circuit.reach(part.region)
-    paths: dict[tuple[str | int, ...], float] = {}
+    uses = defaultdict(list)
     for step in steps:
-        for weight in step.node.weights if isinstance(step.node, ir.Apply) else ():
-            path = (*step.path, weight.name)
-            paths[path] = paths.get(path, 0) + reach[step.output]
-    shares = {w.path: w.share for w in report.weights if w.path in paths}
-    total = sum(shares.values())
-    ranges = {
-        path: Range(1.0, share / total / paths[path] if share and paths[path] else 0.0)
-        for path, share in shares.items()
-    }
-    estimator = Estimator(ranges, lambda _: True)
-    found = estimator.run(steps, {x: x.size for x in part.region.inputs}, part.region.outputs)
-    return None if estimator.kinks else found
+        for weight in step.weights:
+            uses[weight].append(step)
+    total = sum(weight.share for weight in uses)
+    ranges = {}
+    for weight, inside in uses.items():
+        moved = weight.share and leverage(inside, weight, reach)
+        ranges[weight.path] = Range(1.0, moved and weight.share / total / moved)
+    chain = ChainRule(ranges, lambda _: True)
+    found = chain.run(steps, {x: x.size for x in part.region.inputs}, part.region.outputs)
+    return None if chain.kinks else found
 
 
-def loss_smoothness(report: Report, found: Estimate) -> dict[str, float]:
+def loss_smoothness(report: Report, found: Bounds) -> dict[str, float]:
     """The λ of each loss: no direction of modular norm 1 has a second derivative above it.
 
     With an error that is σ-Lipschitz and τ-smooth in the output, λ = σ·α + τ·K².

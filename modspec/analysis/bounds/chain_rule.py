@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from modspec import ir
+from modspec.analysis.bounds.wide import Wide
 from modspec.analysis.circuit import Path, Signal, Step
-from modspec.analysis.wide import Wide
 from modspec.primitives.base import Bond, Constants, Operand
 
 _ZERO = Wide(0.0)
 
 
-class Estimate(NamedTuple):
+class Bounds(NamedTuple):
     size: float
     input: float = _ZERO
     """The Lipschitz constant in the inputs."""
@@ -30,7 +30,7 @@ class Range(NamedTuple):
     step: float
 
 
-class Estimator:
+class ChainRule:
     """Uses true constants, but for the steps that `is_nominal` picks."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Estimator:
         second_order: bool = True,
     ) -> None:
         self._ranges, self._is_nominal, self._second_order = ranges, is_nominal, second_order
-        self._values: dict[Signal, Estimate] = {}
+        self._values: dict[Signal, Bounds] = {}
         self._gains: list[tuple[Step, Sequence[float]]] = []
         self._leverage: list[tuple[Path, Signal, float]] = []
         self.kinks: dict[int, ir.Apply] = {}
@@ -49,12 +49,12 @@ class Estimator:
 
     def run(
         self, steps: Sequence[Step], inputs: Mapping[Signal, float], outputs: Sequence[Signal]
-    ) -> Estimate:
+    ) -> Bounds:
         """Given the size of each input. Any other value from outside is fixed, at nominal size."""
-        self._values = {x: Estimate(Wide(size), input=Wide(1.0)) for x, size in inputs.items()}
+        self._values = {x: Bounds(Wide(size), input=Wide(1.0)) for x, size in inputs.items()}
         for step in steps:
             self._values[step.output] = self._after(step, [self._of(x) for x in step.inputs])
-        return Estimate(*map(sum, zip(*map(self._of, outputs), strict=True)))
+        return Bounds(*map(sum, zip(*map(self._of, outputs), strict=True)))
 
     def influences(self, outputs: Sequence[Signal]) -> dict[Path, float]:
         """After `run`: how far the outputs can move for each unit that a weight does."""
@@ -69,31 +69,32 @@ class Estimator:
             influences[path] += reach.get(signal, _ZERO) * leverage
         return influences
 
-    def _of(self, signal: Signal) -> Estimate:
-        return self._values.get(signal) or Estimate(Wide(signal.size))
+    def _of(self, signal: Signal) -> Bounds:
+        return self._values.get(signal) or Bounds(Wide(signal.size))
 
-    def _after(self, step: Step, xs: Sequence[Estimate]) -> Estimate:
+    def _after(self, step: Step, xs: Sequence[Bounds]) -> Bounds:
         node = step.node
         if node is None:
             self._gains.append((step, (1.0,)))
             return xs[0]
         if not isinstance(node, ir.Apply):
-            size = sum(x.size * gain for x, gain in zip(xs, step.sensitivities, strict=True))
-            return self._through(step, xs, Constants(size, tuple(step.sensitivities)))
+            gains = step.sensitivities if self._is_nominal(step) else [step.factor] * len(xs)
+            size = sum(x.size * gain for x, gain in zip(xs, gains, strict=True))
+            return self._through(step, xs, Constants(size, tuple(gains)))
         if not isinstance(bond := node.primitive, Bond):
-            return self._atom(step, node, xs[0])
+            return self._atom(step, xs[0])
         operands = [Operand(s.type, x.size, s.slices) for s, x in zip(step.inputs, xs, strict=True)]
         constants = (bond.nominal if self._is_nominal(step) else bond.true)(operands)
         if constants.curvature is None:
             self.kinks[id(node)] = node
         return self._through(step, xs, constants)
 
-    def _through(self, step: Step, xs: Sequence[Estimate], constants: Constants) -> Estimate:
+    def _through(self, step: Step, xs: Sequence[Bounds], constants: Constants) -> Bounds:
         """The chain rule."""
         self._gains.append((step, constants.sensitivities))
         pairs = list(zip(xs, constants.sensitivities, strict=False))
         fields = range(1, 6 if self._second_order else 3)
-        found = Estimate(Wide(constants.size), *(sum(x[f] * g for x, g in pairs) for f in fields))
+        found = Bounds(Wide(constants.size), *(sum(x[f] * g for x, g in pairs) for f in fields))
         if not (self._second_order and constants.curvature):
             return found
         alpha, beta, gamma = found[3:]
@@ -104,21 +105,21 @@ class Estimator:
                 gamma += x.input * y.input * bend
         return found._replace(alpha=alpha, beta=beta, gamma=gamma)
 
-    def _atom(self, step: Step, node: ir.Apply, x: Estimate) -> Estimate:
+    def _atom(self, step: Step, x: Bounds) -> Bounds:
         gain = 1.0
-        for weight in node.weights:
-            path = (*step.path, weight.name)
+        for planned in step.weights:
+            path, weight = planned.path, planned.weight
             w, s = self._ranges[path]
             if self._is_nominal(step):
-                w = 0.0 if weight.role == "adds" else min(w, 1.0)
+                w = 0.0 if weight.role == "adds" else min(w, planned.norm)
             self._leverage.append((path, step.output, x.size if weight.role == "multiplies" else 1))
             if weight.role == "adds":
                 x = x._replace(size=x.size + w, weights=x.weights + s)
             elif weight.role == "replaces":
-                x, gain = Estimate(Wide(w), weights=Wide(s)), 0.0
+                x, gain = Bounds(Wide(w), weights=Wide(s)), 0.0
             else:
                 gain = w
-                x = Estimate(
+                x = Bounds(
                     size=x.size * w,
                     input=x.input * w,
                     weights=x.weights * w + x.size * s,

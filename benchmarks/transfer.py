@@ -1,0 +1,54 @@
+"""Whether the best rate of a small transformer, written the ordinary way, holds as it grows."""
+
+import argparse
+import math
+from pathlib import Path
+
+import torch
+
+from modspec.experiments.sizes import compile_sizes
+from modspec.experiments.sources import from_text
+from modspec.experiments.training import Protocol, Trial, train
+
+ROOT = Path(__file__).parents[1]
+ORDINARY = ROOT / "tests" / "specs" / "ordinary"
+MODELS = {
+    "prenorm": (ORDINARY / "prenorm.mod", {}),
+    "tied": (ORDINARY / "tied.mod", {}),
+    "postnorm": (ORDINARY / "postnorm.mod", {}),
+    "gpt2": (ROOT / "examples" / "gpt2.mod", {"longest": "64"}),
+    "llama": (ROOT / "examples" / "llama.mod", {}),
+    "llama-untied": (ROOT / "examples" / "llama.mod", {"tied": "false"}),
+}
+SIZES = ((32, 2), (256, 2), (32, 16))
+RATES = (0.1, 0.2, 0.4, 0.8, 1.6)
+PROTOCOL = Protocol(steps=200, batch_size=12, settings={})
+
+
+def params(model: str, width: int, depth: int) -> dict[str, str]:
+    """Heads are 16 wide."""
+    values = {"width": width, "depth": depth, "heads": width // 16}
+    if model.startswith("llama"):
+        values |= {"kv_heads": width // 32, "hidden": 3 * width}
+    return {name: str(value) for name, value in values.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("text", type=Path)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    data, cpu = from_text(options.text, context=64, most_held_out=512), torch.device("cpu")
+    print("model", "width", "depth", *RATES, sep="\t")
+    for model in options.models:
+        spec, fixed = MODELS[model]
+        for width, depth in SIZES:
+            (size,) = compile_sizes(spec, fixed, [params(model, width, depth)], data)
+            trials = (Trial(optimizer="modspec", rate=rate, seed=options.seed) for rate in RATES)
+            losses = (train(size, trial, data, PROTOCOL, cpu).loss or math.inf for trial in trials)
+            print(model, width, depth, *(f"{loss:.3f}" for loss in losses), sep="\t", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Certified bounds: what holds in the worst case."""

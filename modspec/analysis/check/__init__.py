@@ -1,0 +1,1 @@
+"""Plans each weight's start and scale, and gives the verdict."""

@@ -1,0 +1,1 @@
+"""Estimates whether one learning rate holds as a spec's params grow."""

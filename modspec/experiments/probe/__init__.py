@@ -1,0 +1,1 @@
+"""Measures, in real models of several sizes, what the check only estimates."""

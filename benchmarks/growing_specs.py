@@ -5,9 +5,10 @@ import random
 ACTIVATIONS = ["ReLU", "GELU", "SiLU", "Tanh", "Abs", "2 ** 0.5 * ReLU"]
 NORMS = ["RMSNorm", "LayerNorm", "RMSNorm >> Gain"]
 HAZARDS = [
-    "Softmax", "width * Identity", "Identity / width", "Identity / width ** 0.5", "depth * Identity",
-    "Identity / depth", "Linear(8) >> Linear(width)", "Sigmoid", "Linear(width, init = 0)",
-    "Linear(width, mass = depth ** 2)", "Linear(width, mass = 0)", "Linear(width, mass = 1 / width)",
+    "Softmax", "width * Identity", "Identity / width", "Identity / width ** 0.5",
+    "depth * Identity", "Identity / depth", "Linear(8) >> Linear(width)", "Sigmoid",
+    "Linear(width, init = 0)", "Linear(width, mass = depth ** 2)", "Linear(width, mass = 0)",
+    "Linear(width, mass = 1 / width)",
 ]  # fmt: skip
 FACTORS = ["", "4 * ", "width * ", "width ** 0.5 * ", "depth * ", "(1 / width) * "]
 
@@ -23,17 +24,14 @@ def growing_spec(seed: int) -> str:
 
     activation, norm = choose(ACTIVATIONS), choose(NORMS)
     has_tokens = chooser.random() < 0.4
-    in_heads = "Linear(width) >> Heads(width // 16)"
+    qkv = ", ".join(["Linear(width) >> Heads(width // 16)"] * 3)
     branch = choose(
         [
             f"{linear()} >> {activation}",
             f"{linear()} >> {activation} >> {linear()}",
             f"{linear('2 * width')} >> {activation} >> {linear()}",
             f"({linear()} >> SiLU) * {linear()} >> {linear()}",
-            *[
-                f"({in_heads}, {in_heads}, {in_heads}) >> Attend(true, {choose([1, 4])})"
-                f" >> MergeHeads >> {linear()}"
-            ]
+            *[f"({qkv}) >> Attend(true, {choose([1, 4])}) >> MergeHeads >> {linear()}"]
             * (2 * has_tokens),
         ]
     )

@@ -17,15 +17,15 @@ Their norms and constants are in [the mathematics](mathematics.md).
 | Call | Meaning |
 |---|---|
 | `Identity` | Passes its input on. |
-| `Repeat(n, body)` | `n` copies of `body` in series, each with its own weights. They share one copy's mass. |
+| `Repeat(n, body)` | `n` copies of `body` in series, with their own weights and one copy's mass. |
 | `Residual(rate, branch)` | `(1 - rate) * Identity + rate * branch`. |
 | `Unembed(table)` | The head tied to a `shared` `Embed` E: E·x / width. |
 
 ## Atoms
 
-Weights have torch's layout and meaning. They start at norm `init`, or without it [where the compiler
-plans](mathematics.md#starts). Matrices start orthogonal, and biases at 0.
-A matrix with `init = 0` is a LoRA's second factor.
+Weights have torch's layout and meaning. They start at norm `init` or, without it, where the
+compiler [plans](mathematics.md#starts). Matrices start orthogonal, and biases at 0. A matrix with
+`init = 0` is a LoRA's second factor.
 
 {atoms}
 

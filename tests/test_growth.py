@@ -78,7 +78,7 @@ def test_each_drifting_spec_is_caught_at_its_line(name, param, line, words, old,
     ("body", "advice", "old", "new"),
     [
         ("Linear(width, mass = depth)", "`mass` that does not depend", "mass = depth", "mass = 4"),
-        ("Repeat(depth, Identity + Mlp, mass = depth)", "`mass` that does", "mass = depth", "mass = 4"),
+        ("Repeat(depth, Identity + Mlp, mass = depth)", "`mass` that", "s = depth", "s = 4"),
         ("Linear(width, sensitivity = width)", "remove `sensitivity`", ", sensitivity = width", ""),
         ("Identity / width", "factor that does not depend", "/ width", "/ 4"),
         ("Repeat(depth, Identity + Mlp) / depth", "factor that does not", "/ depth", "/ 4"),

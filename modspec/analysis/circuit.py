@@ -46,7 +46,6 @@ class PlannedWeight:
 
     path: Path
     weight: AtomWeight
-    node: ir.Apply
     site: Hashable
     """The same for all the copies that a stack makes of it, at any value of the params."""
     is_shared: bool
@@ -63,6 +62,10 @@ class PlannedWeight:
         return key_of(self.path)
 
     @property
+    def span(self) -> Span:
+        return self.uses[0].span
+
+    @property
     def is_bias(self) -> bool:
         return self.weight.role == "adds"
 
@@ -73,8 +76,7 @@ class PlannedWeight:
 
     @property
     def given_start(self) -> float | None:
-        assert isinstance(self.node.primitive, Atom)
-        return None if self.is_bias else self.node.primitive.given_start
+        return None if self.is_bias else self.uses[0].atom.given_start
 
     @property
     def start(self) -> float:
@@ -112,6 +114,17 @@ class Step:
     """Lower ones, if any, for a change that has come through a weight on its way here."""
     fed: float = 1.0
     """The size that a weight which multiplies is planned to be fed."""
+
+    @property
+    def span(self) -> Span:
+        assert self.node is not None
+        return self.node.span
+
+    @property
+    def atom(self) -> Atom:
+        assert isinstance(self.node, ir.Apply)
+        assert isinstance(self.node.primitive, Atom)
+        return self.node.primitive
 
     @property
     def factor(self) -> float:

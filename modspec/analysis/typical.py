@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from modspec import ir
 from modspec.analysis.circuit import PlannedWeight, Signal, Signals, Step
-from modspec.primitives.base import Atom, Bond, Response, Typical
+from modspec.primitives.base import Bond, Response, Typical
 
 # Far past float32's range, and yet small enough to multiply.
 _LARGEST = 1e60
@@ -61,7 +61,7 @@ class TypicalPass:
             elif step.weights:
                 found = self._atom(step)
             elif step.only_scales:
-                flips = step.node is not None and step.node.factor < 0  # type: ignore[union-attr]
+                flips = type(step.node) is ir.Scaled and step.node.factor < 0
                 below = 1 - negative[first] if flips else negative[first]
                 found = amounts[first].times(step.factor), below
             else:
@@ -102,7 +102,7 @@ class TypicalPass:
                 amount = amount._replace(learned=math.hypot(amount.learned, bias))
             else:
                 amount = Amount(1.0) if weight.weight.role == "replaces" else amount
-                amount = self._through(weight, amount, _random_gain(step))
+                amount = self._through(weight, amount, step.atom.random_gain(x.type))
                 negative = 0.5 if amount.origin is weight else negative
         return amount, negative
 
@@ -150,13 +150,7 @@ class TypicalPass:
             return ()
         # A step aims at what the last matrix keeps. Earlier ones lose what they do not span.
         narrowing = math.sqrt(x.type.channels / step.output.type.channels)
-        gain = _random_gain(step) * narrowing if onward.origin else 1.0
+        gain = step.atom.random_gain(x.type) * narrowing if onward.origin else 1.0
         passed = self._through(weight, onward._replace(learned=0.0), gain)
-        aimed = onward.learned * min(self._moved(weight), weight.norm)
-        return [Amount(math.hypot(passed.total, aimed), origin=passed.origin)]
-
-
-def _random_gain(step: Step) -> float:
-    assert isinstance(step.node, ir.Apply)
-    assert isinstance(step.node.primitive, Atom)
-    return step.node.primitive.random_gain(step.inputs[0].type)
+        learned = onward.learned * min(self._moved(weight), weight.norm)
+        return [Amount(math.hypot(passed.total, learned), origin=passed.origin)]

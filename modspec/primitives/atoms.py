@@ -112,7 +112,7 @@ class _Unembed(Embed):
 
 class Positions(Atom):
     """A learned row of `width` channels for each of up to `count` positions in time. It reads
-    only its input's length, so add it to something: `(Embed(n, w) + Positions(c, w)) / 2`."""
+    only its input's length, so add it to something: `Embed(n, w) + Positions(c, w)`."""
 
     kinds = ("float", "index")
     count: Count

@@ -8,14 +8,15 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from modspec import ir
 from modspec.analysis.check.wiring import Residual, Wiring
 from modspec.analysis.circuit import PlannedWeight, Region, Signal, Step
 from modspec.analysis.typical import TypicalPass
 from modspec.diagnostics import Span
-from modspec.primitives.base import Atom, Bond, Operand
+from modspec.primitives.base import Bond, Operand
 
+# In units of √eps. A normalisation still gives a size of 0.9 there.
 _CLEAR_OF_EPS = 2.0
+# Of what a residual sum drops from its stream, the least that its branches must put back.
 _LEAST_REFILL = 1 / 4
 _ROUNDING = 1 + 1e-9
 _LEAST_SIZE = 1e-9
@@ -80,10 +81,9 @@ class Planner:
         return max(signal.size, _LEAST_SIZE if is_restored else 1.0)
 
     def _bond(self, step: Step, bond: Bond) -> None:
-        assert step.node is not None
         operands = [signal.operand for signal in step.inputs]
         for assumption in bond.assumptions(operands):
-            self.assumptions[assumption].add(step.node.span)
+            self.assumptions[assumption].add(step.span)
         size, slopes, curvature, slices = bond.nominal(operands)
         if curvature and not bond.least_normalized and any(x.size < 1 for x in operands):
             counted = [Operand(x.type, self._counted(x, step), x.slices) for x in step.inputs]
@@ -104,41 +104,48 @@ class Planner:
                     max(low, bond.attained * slope)
                     for low, slope in zip(lower, slopes, strict=True)
                 ]
-                self.assumptions[_TYPICAL_SLOPES].add(step.node.span)
+                self.assumptions[_TYPICAL_SLOPES].add(step.span)
 
     def _atom(self, step: Step, weight: PlannedWeight) -> None:
         (x,), output, role = step.inputs, step.output, weight.weight.role
-        assert isinstance(step.node, ir.Apply)
-        atom = step.node.primitive
-        assert isinstance(atom, Atom)
-        output.slices = atom.output_slices(x.operand)
+        output.slices = step.atom.output_slices(x.operand)
         if role == "adds":
             output.size = x.size
             return
         fed, step.fed = (1.0, 1.0) if role == "replaces" else (x.size, self._counted(x, step))
-        # A factor above 1, such as He's √2, first makes up for what is typically lost near it.
         if fed > _ROUNDING:
+            # A factor above 1, such as He's √2, first makes up for what the bonds typically lose.
             fed = step.fed = min(max(self._typical_size(x, step), 1.0), fed)
             if fed * _ROUNDING < x.size:
-                self.assumptions[_TYPICAL_INPUT].add(step.node.span)
-        gain = 1.0
-        if weight.is_shared and (largest := fed * self._wiring.factor_after(output)) > _ROUNDING:
-            if not weight.is_confined and (gain := max(atom.usual_gain, 1 / largest)) < 1:
-                self.assumptions[_UNRELATED_ROWS].add(step.node.span)
-            # A factor on one use of a shared weight is there to set that use apart from the others,
-            # so it is offset: by the weights that feed this use, or else by the shared one itself.
-            excess, before = gain * largest, x.size
-            tail = self._free_tail(x) if excess > _ROUNDING and fed == x.size else None
-            if tail and not any(each.is_shared for each in _last_weights(tail)):
-                self._shrink(tail, 1 / excess)
-                fed = step.fed = x.size
-            self._lower(weight, before / (excess * x.size))
+                self.assumptions[_TYPICAL_INPUT].add(step.span)
+        kept, gain = fed / x.size if x.size > fed else 1.0, 1.0
+        if weight.is_shared and fed * self._wiring.factor_after(output) > _ROUNDING:
+            fed, gain = self._offset_factor(step, weight, fed)
         elif fed > _ROUNDING and weight.share:
             self._lower(weight, 1 / fed)
-        step.fed *= gain
         output.size = gain * weight.norm * fed
-        kept = fed / x.size if x.size > fed else 1.0
         step.sensitivities = (0.0 if role == "replaces" else gain * weight.norm * kept,)
+
+    def _offset_factor(self, use: Step, weight: PlannedWeight, fed: float) -> tuple[float, float]:
+        """Bring one use of a shared weight, with the factor on it, back to size 1.
+
+        The factor is there to set that use apart from the others, as `width * Unembed` does, and
+        not to make the output large. So the weights that feed the use start smaller, or else the
+        shared one does. Return the size that it is then fed, and the gain that it is planned for.
+        """
+        (x,), size = use.inputs, fed * self._wiring.factor_after(use.output)
+        gain = 1.0 if weight.is_confined else max(use.atom.usual_gain, 1 / size)
+        if gain < 1:
+            self.assumptions[_UNRELATED_ROWS].add(use.span)
+        excess = gain * size
+        tail = self._free_tail(x) if excess > _ROUNDING and fed == x.size else None
+        if tail and not any(each.is_shared for each in _last_weights(tail)):
+            self._shrink(tail, 1 / excess)
+            excess, fed = excess * x.size / fed, x.size
+            use.fed = fed
+        self._lower(weight, 1 / excess)
+        use.fed *= gain
+        return fed, gain
 
     def _typical_size(self, signal: Signal, reader: Step) -> float:
         """Before training. Few models need it, so it is worked out only as far as is asked."""
@@ -157,7 +164,6 @@ class Planner:
         step.output.size, step.output.slices = _total(terms), math.gcd(*(x.slices for x in terms))
 
     def _residual(self, step: Step, residual: Residual) -> None:
-        assert step.node is not None
         after = self._wiring.factor_after(step.output)
         kept = residual.factor * after
         lift = self._shrink_branches(step, residual.skip) if kept >= 1 else 1.0
@@ -169,7 +175,7 @@ class Planner:
             along = lift / min(kept, 1)
             step.sensitivities = [along if x is residual.skip else 1.0 for x in step.inputs]
             self._cuts.append(residual)
-            self.assumptions[_ALONG_THE_SKIP].add(step.node.span)
+            self.assumptions[_ALONG_THE_SKIP].add(step.span)
 
     def _shrink_branches(self, step: Step, skip: Signal) -> float:
         """All the copies of a branch add, between them, the size that the stream came in with.

@@ -14,9 +14,9 @@ def is_discontinuous(step: Step) -> bool:
 
 
 def not_lipschitz(step: Step) -> Diagnostic:
-    assert isinstance(bond := step.node, ir.Apply)
-    message = f"`{bond.primitive.name}` has no Lipschitz constant, so no step can be planned for it"
-    return Diagnostic("not-lipschitz", message, bond.span, "use `Sigmoid`, which is a smooth step")
+    assert step.bond is not None
+    message = f"`{step.bond.name}` has no Lipschitz constant, so no step can be planned for it"
+    return Diagnostic("not-lipschitz", message, step.span, "use `Sigmoid`, which is a smooth step")
 
 
 def unusable_scale(weight: PlannedWeight, leverage: float) -> Diagnostic | None:
@@ -27,14 +27,14 @@ def unusable_scale(weight: PlannedWeight, leverage: float) -> Diagnostic | None:
         return Diagnostic(
             "no-effect",
             f"`{name}` learns, but every path from it to the output has sensitivity 0",
-            weight.node.span,
+            weight.span,
             "use its output, with no zero factor after it, or freeze it with `mass = 0`",
         )
     return Diagnostic(
         "extreme-scale",
         f"`{name}` would have a scale of {weight.share / leverage:.3g}, which float32 steps "
         "cannot take",
-        weight.node.span,
+        weight.span,
         "bring the masses, and the factors after it, nearer to 1",
     )
 

@@ -138,9 +138,7 @@ class Unrolled:
         for each in node.weights:
             path = (*place.path, each.name)
             if path not in self.weights:
-                self.weights[path] = PlannedWeight(
-                    path, each, node, (site, each.name), place.is_shared
-                )
+                self.weights[path] = PlannedWeight(path, each, (site, each.name), place.is_shared)
             weights.append(weight := self.weights[path])
             weight.share += place.share_per_mass
             weight.bound = _least(weight.bound, place.bound)

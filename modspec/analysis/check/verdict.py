@@ -43,7 +43,7 @@ def check(model: ir.Model, sources: Sources, warnings: Sequence[Diagnostic]) -> 
         assumed[declared_assumption(part.node)].add(part.node.span)
     for weight in weights:
         for text in _assumed_of(weight):
-            assumed[text].add(weight.node.span)
+            assumed[text].add(weight.span)
     trusted = {
         text for step in steps if type(step.bond) is Custom for text in step.bond.assumptions(())
     }

@@ -36,7 +36,7 @@ def without_false_assumptions(movements: Movements) -> Report:
 
 def _small_inputs(movements: Movements) -> Iterator[_Refutation]:
     for step in movements.steps:
-        if step.node and step.bond and (least := step.bond.least_normalized):
+        if step.bond and (least := step.bond.least_normalized):
             (x,) = step.inputs
             size = movements.typical.size(x)
             if (excess := x.size / max(size, least)) > MARGIN:
@@ -45,7 +45,7 @@ def _small_inputs(movements: Movements) -> Iterator[_Refutation]:
                     f"and has about {roughly(size)}"
                 )
                 for assumed in step.bond.assumptions([x.operand]):
-                    yield _Refutation(assumed, step.node.span, excess, found)
+                    yield _Refutation(assumed, step.span, excess, found)
 
 
 def _wrong_sensitivities(movements: Movements) -> Iterator[_Refutation]:

@@ -28,10 +28,10 @@ def without_gradient(movements: Movements) -> Diagnostic | None:
     fix = "feed it a signal that is not always 0, and use its output in a way that depends on it"
     if blocking:
         fix = "remove `init = 0` here: zeros stay put before `ReLU`, or in series with other zeros"
-    others = dict.fromkeys(w.node.span for w in blocking if w.node.span != culprit.node.span)
+    others = dict.fromkeys(w.span for w in blocking if w.span != culprit.span)
     notes = tuple(Note(span, "this stays at 0 too") for span in others)[:3]
     message = f"{listed} can never get a gradient"
-    return Diagnostic("no-gradient", message, culprit.node.span, fix, notes, "warning")
+    return Diagnostic("no-gradient", message, culprit.span, fix, notes, "warning")
 
 
 def unbalanced(movements: Movements) -> Iterator[Diagnostic]:
@@ -43,7 +43,7 @@ def unbalanced(movements: Movements) -> Iterator[Diagnostic]:
             "unbalanced",
             f"a step in `{pattern(weight.path[:-1], '*')}` is estimated to move the output "
             f"{roughly(ratio)} times as far as planned",
-            weight.node.span,
+            weight.span,
             "keep the signal near size 1: write a deep stack as `Repeat(n, Residual(1 / n, …))`",
             severity="warning",
         )

@@ -70,11 +70,5 @@ class Movements:
         return max(1.0, *turned, sum(map(self.typical.size, self.report.whole.outputs)))
 
 
-def exponent(first: float, second: float, growth: float) -> float:
-    """The power of `growth` by which `first` has become `second`."""
-    tiny = 1e-300
-    return (math.log(max(second, tiny)) - math.log(max(first, tiny))) / math.log(growth)
-
-
 def roughly(number: float, digits: int = 1) -> str:
     return f"{float(f'{number:.{digits}g}'):g}"

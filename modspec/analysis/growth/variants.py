@@ -1,6 +1,7 @@
 """Finds the params that set a size or a count, and two values to compare each at."""
 
 import contextlib
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from modspec import ir, limits
 from modspec.analysis.check.verdict import check
-from modspec.analysis.report import Report
+from modspec.analysis.growth.movement import MOST_EXPONENT, Movements
 from modspec.diagnostics import Sources, Span, SpecError, UsageError
 from modspec.elaboration.model import elaborate
 from modspec.syntax import tree
@@ -21,6 +22,9 @@ _SMALL_SIZE, _FAR_SMALL_SIZES, _FAR_SIZES = 128, (4, 64), (1, 16)
 _FEW_COPIES, _FAR_COUNTS = 4, (4, 16)
 # Multiples to fall back on, for a recursion that would nest too deep or a param that must divide.
 _NEAR = ((1, 4), (1, 3), (1, 2), (Fraction(1, 2), 1), (Fraction(1, 3), 1))
+# Small models have quirks of their own. This is just under the 2 that √n gives over a factor of 4.
+_NEAR_TOLERANCE = 1.9
+_TINY = 1e-300
 _CHARACTERS_AS_COSTLY_AS_A_PART = 4
 _FEW_PARTS = 20_000
 
@@ -28,7 +32,8 @@ _FEW_PARTS = 20_000
 class Comparison(NamedTuple):
     param: str
     values: tuple[Fraction, Fraction]
-    reports: tuple[Report, Report]
+    small: Movements
+    large: Movements
     sets_count: bool
     is_far: bool
     """Whether the param could be taken as far as was wanted."""
@@ -36,6 +41,15 @@ class Comparison(NamedTuple):
     @property
     def growth(self) -> float:
         return float(self.values[1] / self.values[0])
+
+    def exponent(self, first: float, second: float) -> float:
+        """The power of the param by which `first` has become `second`."""
+        first, second = max(first, _TINY), max(second, _TINY)
+        return (math.log(second) - math.log(first)) / math.log(self.growth)
+
+    def drifts(self, first: float, second: float) -> bool:
+        most = max(MOST_EXPONENT, 0 if self.is_far else self.exponent(1, _NEAR_TOLERANCE))
+        return abs(self.exponent(first, second)) > most
 
 
 class Variants:
@@ -86,7 +100,7 @@ class Variants:
         for low, high in [far, *near, (value, value + 1), (value - 1, value)]:
             large = low > 0 and self._checked({**held, name: high})
             if large and (small := self._checked({**held, name: low})):
-                yield Comparison(name, (low, high), (small, large), bool(shallow), high == far[1])
+                yield Comparison(name, (low, high), small, large, bool(shallow), high == far[1])
                 return
 
     def _elaborated(self, values: Values) -> ir.Model | None:
@@ -98,7 +112,7 @@ class Variants:
             return elaborate(self._spec, {**self._overrides, **texts})[0]
         return None
 
-    def _checked(self, values: Values) -> Report | None:
+    def _checked(self, values: Values) -> Movements | None:
         model = self._elaborated(values)
         # A count may be exponential in its param.
         most = max(_FEW_PARTS, 8 * self._model.body.unrolled_parts)
@@ -106,7 +120,7 @@ class Variants:
             return None
         self._parts_left -= model.body.unrolled_parts
         with contextlib.suppress(SpecError):
-            return check(model, Sources("", {}), ())
+            return Movements(check(model, Sources("", {}), ()))
         return None
 
 

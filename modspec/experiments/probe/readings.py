@@ -132,7 +132,7 @@ class _Probe:
             movement = _rms(list(map(torch.sub, moved, still))) / nudge
             descent = slope and sum(falls.get(w.key, 0.0) for w in copies) / slope
             first, share = copies[0], sum(w.share for w in copies)
-            name, span = pattern(first.path, "*"), first.node.span
+            name, span = pattern(first.path, "*"), first.span
             yield Reading("movement", site, name, span, movement, share, may_be_low=True)
             # A softmax or a normalisation may cancel a bias, and does no harm by it.
             yield Reading("descent", site, name, span, descent, share, may_be_low=first.is_bias)

@@ -36,8 +36,8 @@ def first_fault(spec: Path, param: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first", type=int, default=1000, help="the first spec's seed")
-    parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--first", type=int, default=2000, help="the first spec's seed")
+    parser.add_argument("--count", type=int, default=200)
     options = parser.parse_args()
     torch.set_num_threads(1)
     tally = Counter[tuple[str, str]]()

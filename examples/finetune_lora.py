@@ -38,8 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=30)
-    # A pretrained stream is tens of times the size that the scales are planned for.
-    parser.add_argument("--lr", type=float, default=20.0)
+    parser.add_argument("--lr", type=float, default=0.2)
     options = parser.parse_args()
     torch.manual_seed(0)
     reference = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)

@@ -1,4 +1,5 @@
 # A residual convolutional classifier. Each stage halves the sides and doubles the channels.
+# One rate holds over `width` and `depth`. Over `stages` it does not, and the check warns of that.
 
 param channels = 1
 param classes = 10

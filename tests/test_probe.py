@@ -105,3 +105,11 @@ def test_the_table_and_real_data(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "blocks.0.mlp.down" in printed
     assert "no faults" in printed
+
+
+def test_a_weight_that_rests_on_its_bound_is_not_taken_for_stuck(probed, spec_file):
+    found = probed(spec_file(net("Gain(bound = 1)")), "--steps=1")
+    (gain,) = (
+        r for r in found["readings"] if (r["quantity"], r["part"]) == ("movement", "gain.weight")
+    )
+    assert gain["measured"] == pytest.approx([1], rel=0.01)

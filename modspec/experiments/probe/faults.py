@@ -81,6 +81,9 @@ def _level(reading: Reading) -> float:
             return math.log(max(measured, 1.0))
         case "movement":
             return math.log(max(measured, planned / MARGIN))
+        # Further down, rounding would pass for scatter between seeds, and hide the trend.
+        case "descent":
+            return math.log(max(measured, planned / MOST_IMBALANCE**2))
     return math.log(max(measured, _NOISE))
 
 

@@ -3,7 +3,8 @@
 import math
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -110,6 +111,9 @@ class _Probe:
     @torch.no_grad()
     def _step(self) -> dict[str, Tensor]:
         """One step from rest, which the rate of 1 makes the duality map of the gradient."""
+        # Enforcing a bound would take back part of it, which is no fault of the scales.
+        plan = cast(Any, self._model).weight_plan
+        vars(self._model)["weight_plan"] = [replace(weight, bound=None) for weight in plan]
         before = {key: p.clone() for key, p in self._model.named_parameters()}
         self._size.optimizer(self._model, lr=1.0, weight_decay=0.0).step()
         step = {key: p - before[key] for key, p in self._model.named_parameters()}

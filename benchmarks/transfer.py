@@ -22,7 +22,6 @@ MODELS = {
 }
 SIZES = ((32, 2), (256, 2), (32, 16))
 RATES = (0.1, 0.2, 0.4, 0.8, 1.6)
-PROTOCOL = Protocol(steps=200, batch_size=12, settings={})
 
 
 def params(model: str, width: int, depth: int) -> dict[str, str]:
@@ -38,15 +37,17 @@ def main() -> None:
     parser.add_argument("text", type=Path)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--dry-run", action="store_true", help="two steps, to test this script")
     options = parser.parse_args()
+    protocol = Protocol(steps=2 if options.dry_run else 200, batch_size=12, settings={})
     data, cpu = from_text(options.text, context=64, most_held_out=512), torch.device("cpu")
     print("model", "width", "depth", *RATES, sep="\t")
     for model in options.models:
         spec, fixed = MODELS[model]
-        for width, depth in SIZES:
+        for width, depth in SIZES[:1] if options.dry_run else SIZES:
             (size,) = compile_sizes(spec, fixed, [params(model, width, depth)], data)
             trials = (Trial(optimizer="modspec", rate=rate, seed=options.seed) for rate in RATES)
-            losses = (train(size, trial, data, PROTOCOL, cpu).loss or math.inf for trial in trials)
+            losses = (train(size, trial, data, protocol, cpu).loss or math.inf for trial in trials)
             print(model, width, depth, *(f"{loss:.3f}" for loss in losses), sep="\t", flush=True)
 
 

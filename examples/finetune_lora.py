@@ -38,7 +38,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=30)
-    parser.add_argument("--lr", type=float, default=0.2)
+    # The scales are planned for training from scratch, and these weights are already trained.
+    parser.add_argument("--lr", type=float, default=0.03)
     options = parser.parse_args()
     torch.manual_seed(0)
     reference = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)

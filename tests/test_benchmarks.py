@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from support import ROOT
+from support import ROOT, check
 
 BENCHMARKS = ROOT / "benchmarks"
 
@@ -84,3 +84,23 @@ def test_the_gpu_command_without_a_gpu_or_modspec(script, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "| modspec, Triton |" in done.stdout
     assert "not measured" not in done.stdout
+
+
+def test_the_growth_benchmark(script):
+    printed = script("growth.py", "--first=1", "--count=1")
+    assert [line.split("\t")[1] for line in printed.splitlines()[:2]] == ["width", "depth"]
+    assert printed.count("both say") == 4
+
+
+def test_every_random_growing_spec_is_accepted_and_estimated(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    growing_spec = runpy.run_path(str(BENCHMARKS / "growing_specs.py"))["growing_spec"]
+    found = [check(growing_spec(seed)).transfers for seed in range(30)]
+    assert all(each.keys() == {"width", "depth"} for each in found)
+    assert {all(each.values()) for each in found} == {True, False}
+
+
+def test_the_transfer_benchmark(script, tmp_path):
+    (text := tmp_path / "text.txt").write_text("to be, or not to be\n" * 40)
+    rows = script("transfer.py", text, "--models=llama", "--dry-run").splitlines()
+    assert [row.split("\t")[:3] for row in rows[1:]] == [["llama", "32", "2"]]

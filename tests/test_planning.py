@@ -150,6 +150,12 @@ def test_without_a_gain_the_tied_table_starts_small_and_its_positions_with_it():
     assert plan(source)[::2] == pytest.approx([4 / 64] * 2)
 
 
+def test_factors_on_both_uses_of_a_table_are_each_offset_once():
+    body = "8 * table >> RMSNorm >> Gain >> 64 * Unembed(table)"
+    source = net(body, "index[8]", "shared table = Embed(9, 64)")
+    assert plan(source)[::2] == pytest.approx([1 / 8, 1 / 2])
+
+
 def test_a_stream_is_lifted_clear_of_a_normalisations_eps(load):
     source = net(
         "Linear(8) / 1e4 >> Repeat(4, Block)", before=PARTS.replace("RMSNorm", "LayerNorm")

@@ -137,13 +137,13 @@ class Planner:
         gain = 1.0 if weight.is_confined else max(use.atom.usual_gain, 1 / size)
         if gain < 1:
             self.assumptions[_UNRELATED_ROWS].add(use.span)
-        excess = gain * size
+        excess = gain * size * weight.norm
         tail = self._free_tail(x) if excess > _ROUNDING and fed == x.size else None
         if tail and not any(each.is_shared for each in _last_weights(tail)):
             self._shrink(tail, 1 / excess)
             excess, fed = excess * x.size / fed, x.size
             use.fed = fed
-        self._lower(weight, 1 / excess)
+        self._lower(weight, weight.norm / excess)
         use.fed *= gain
         return fed, gain
 

@@ -113,7 +113,7 @@ def test_only_sizes_and_counts_are_estimated():
     assert check(source).transfers == {"n": True}
 
 
-@pytest.mark.parametrize("depth", [1, 3, 500])
+@pytest.mark.parametrize("depth", [0, 1, 3, 500])
 def test_the_verdict_is_the_same_from_any_depth(depth):
     assert check((SPECS / "ordinary/prenorm.mod").read_text(), depth=depth).transfers["depth"]
     vanishing = (SPECS / "drifting/vanishing.mod").read_text()

@@ -52,7 +52,7 @@ def verdict(report: Report) -> str:
             lines.append(
                 f"{name}: the best rate {words} expected to hold over {', '.join(params)}."
             )
-    claim = f"{name}: {report.verdict}. A step moves the output by at most the rate"
+    claim = f"{name}: {report.verdict}. It is well-normed, meaning that no step is too strong"
     lines.append(f"{claim}, provided that:" if report.assumptions else f"{claim}.")
     lines += [f"  - {assumption}" for assumption in report.assumptions]
     if report.unmet:

@@ -59,7 +59,7 @@ class Variants:
         self, spec: tree.Spec, overrides: Mapping[str, str], model: ir.Model, characters: int
     ) -> None:
         self._spec, self._overrides, self._model = spec, overrides, model
-        self._values = {n: v for n, v in model.params if isinstance(v, Fraction) and v > 0}
+        self._values = {n: v for n, v in model.params if isinstance(v, Fraction) and v >= 0}
         self._overhead = characters // _CHARACTERS_AS_COSTLY_AS_A_PART
         self._parts_left = limits.ESTIMATED_PARTS
 
@@ -80,7 +80,8 @@ class Variants:
     def _neighbour(self, name: str) -> ir.Model | None:
         value = self._values[name]
         nearby = (2 * value, 3 * value, value + 1, value / 2, value / 3, value - 1)
-        return next(filter(None, (self._elaborated({name: other}) for other in nearby)), None)
+        models = (self._elaborated({name: other}) for other in nearby if other != value)
+        return next(filter(None, models), None)
 
     def _shallow(self, name: str, other: ir.Model) -> Fraction | None:
         """If the param sets a count: the value at which that is about `_FEW_COPIES`."""

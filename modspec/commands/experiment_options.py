@@ -42,6 +42,15 @@ def add_experiment_options(parser: argparse.ArgumentParser, *, needs_data: bool 
     parser.add_argument("--device", help="default: a GPU if there is one")
 
 
+def add_run_options(parser: argparse.ArgumentParser, *, steps: int, seeds: int) -> None:
+    for flag, default, meaning in (
+        ("--steps", steps, "in a run"),
+        ("--seeds", seeds, "to average over"),
+    ):
+        summary = f"how many {meaning} (default: {default})"
+        parser.add_argument(flag, type=count, default=default, metavar="N", help=summary)
+
+
 def chosen_data(options: argparse.Namespace) -> "Data":
     from modspec.experiments import sources
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from modspec.commands.experiment_options import (
     add_experiment_options,
+    add_run_options,
     chosen_data,
     chosen_sizes,
 )
-from modspec.commands.options import Commands, add_command, count
+from modspec.commands.options import Commands, add_command
 from modspec.commands.views import place, table, to_json
 from modspec.diagnostics import UsageError
 from modspec.files import SpecFile
@@ -28,12 +29,7 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "probe", summary, _probe)
     add_experiment_options(parser, needs_data=False)
     parser.set_defaults(batch_size=4, context=16, held_out=16)
-    for flag, default, meaning in (
-        ("--steps", 10, "to train first"),
-        ("--seeds", 3, "to average over"),
-    ):
-        summary = f"how many {meaning} (default: {default})"
-        parser.add_argument(flag, type=count, default=default, metavar="N", help=summary)
+    add_run_options(parser, steps=10, seeds=3)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
         "-o",

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 from modspec.commands import sweep_views
 from modspec.commands.experiment_options import (
     add_experiment_options,
+    add_run_options,
     chosen_data,
     chosen_sizes,
 )
-from modspec.commands.options import Commands, add_command, count
+from modspec.commands.options import Commands, add_command
 from modspec.diagnostics import UsageError
 from modspec.files import digest
 
@@ -36,9 +37,7 @@ def add_commands(commands: Commands) -> None:
         help="A,B,... or LOW:HIGH, doubling, or LOW:HIGH:FACTOR (default: %(default)s)",
     )
     parser.add_argument("--adamw", type=rates, metavar="RATES", help="also train with AdamW")
-    for flag, default, meaning in (("--steps", 300, "in a run"), ("--seeds", 1, "to average over")):
-        summary = f"how many {meaning} (default: {default})"
-        parser.add_argument(flag, type=count, default=default, metavar="N", help=summary)
+    add_run_options(parser, steps=300, seeds=1)
     for flag in ("--momentum", "--weight-decay"):
         parser.add_argument(flag, type=float, metavar="X", help="default: the optimizer's own")
     parser.add_argument(

@@ -130,7 +130,7 @@ def faults(series: Sequence[Series]) -> Iterator[Fault]:
             yield Fault(each, problem)
 
 
-def drifting_params(series: Series) -> list[str]:
+def _drifting_params(series: Series) -> list[str]:
     """Those over which it drifts by more than the seeds' scatter could explain.
 
     A narrow model turns more of a step aside, so growth is judged on all of the movement. A wide
@@ -152,7 +152,7 @@ def _problem(series: Series) -> str | None:
         return "is not finite"
     if quantity == "descent" and not any(each.measured or each.may_be_low for each in readings):
         return "is absent"
-    if params := drifting_params(series):
+    if params := _drifting_params(series):
         power = series.fits[params[0]].exponent
         return f"{'grows' if power > 0 else 'fades'} as {params[0]}^{power:.2f}"
     if margin := _MARGINS.get(quantity):

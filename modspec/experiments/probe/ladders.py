@@ -34,7 +34,7 @@ def ladders(
 def _rungs(
     file: SpecFile, overrides: Mapping[str, str], model: ir.Model, name: str
 ) -> dict[str, ir.Model]:
-    """The accepted doublings and halvings of a param that take the same data, smallest first."""
+    """The doublings and halvings of a param that fit and take the same data, smallest first."""
     value, rungs = Fraction(dict(model.params)[name]), {}
     for doublings in _DOUBLINGS:
         rung = value * Fraction(2) ** doublings

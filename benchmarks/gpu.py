@@ -127,7 +127,7 @@ def main() -> None:
     for name in list(MODELS)[: 1 if options.dry_run else None]:
         package = importlib.import_module(name)
         if options.dry_run:
-            tunings = package._runtime.tuning.TUNINGS
+            tunings = package._runtime.devices.TUNINGS
             tunings["cpu"] = tunings["cuda"]
         passed &= compare(package, device, rate, start)
     print(f"\n{'Passed' if passed else 'FAILED'}, in {time.monotonic() - start:.0f} s")

@@ -7,7 +7,9 @@ import os
 import checked
 import pytest
 import torch
-from checked._runtime import backend, polar, tuning
+from checked._runtime import devices as tuning
+from checked._runtime.linalg import polar
+from checked._runtime.optim import backend
 
 from measures import gradient, quality
 

@@ -28,19 +28,22 @@ class Ranks:
 
 def row(package: ModuleType, replicas: int, shards: int) -> str:
     runtime = package._runtime
-    layout = runtime.layout.Layout(*(Ranks(n) if n > 1 else None for n in (replicas, shards)))
+    layout = runtime.distributed.layout.Layout(
+        *(Ranks(n) if n > 1 else None for n in (replicas, shards))
+    )
     matrices = [weight for weight in package.Net.weight_plan if not weight.norm.rowwise]
     slots = [
-        runtime.schedule.Slot(w, torch.empty(w.shape, device="meta"), layout) for w in matrices
+        runtime.optim.batching.Slot(w, torch.empty(w.shape, device="meta"), layout)
+        for w in matrices
     ]
     flops = {}
     for shape in {weight.shape for weight in matrices}:
         with FlopCounterMode(display=False) as counter:
             stack = torch.empty(1, *shape, device="meta")
-            runtime.polar.orthogonalize_(stack, runtime.polar.Method())
+            runtime.linalg.polar.orthogonalize_(stack, runtime.linalg.polar.Method())
         flops[shape] = counter.get_total_flops()
 
-    rounds = runtime.schedule.schedule(slots, dualize=True)
+    rounds = runtime.optim.batching.schedule(slots, dualize=True)
     work = sent = 0.0
     for each in rounds:  # A round lasts as long as its busiest rank takes.
         owned = [[b.shape for b in batches for _ in b.parameters] for batches in each.owned]
@@ -61,7 +64,7 @@ def main() -> None:
     for name, sizes in MODELS.items():
         package = modspec.load(Path(__file__).with_name("whole.mod"), **sizes)
         heading(f"{name} weights", "Layout", "GPUs", "Rounds", "Collectives", "TFLOP", "GB")
-        tunings = package._runtime.tuning.TUNINGS
+        tunings = package._runtime.devices.TUNINGS
         with mock.patch.dict(tunings, meta=tunings["cuda"]):
             for layout, replicas, shards in layouts:
                 print(f"| {layout} | {replicas * shards} | {row(package, replicas, shards)} |")

@@ -7,30 +7,21 @@ from collections.abc import Container
 IMPORTS = {
     "typing": ("cast",),
     "torch": ("Tensor", "nn"),
-    "._runtime.cache": ("Cache", "once"),
-    "._runtime.functional": (
-        "attend",
-        "masked_mean",
-        "merge_heads",
-        "patches",
-        "rope",
-        "softcap",
-        "split_heads",
-        "unembed",
-    ),
-    "._runtime.inputs": ("check_inputs",),
-    "._runtime.layers": (
+    "._runtime.nn.attention": ("attend", "merge_heads", "rope", "split_heads"),
+    "._runtime.nn.cache": ("Cache", "once"),
+    "._runtime.nn.functional": ("masked_mean", "patches", "softcap", "unembed"),
+    "._runtime.nn.inputs": ("check_inputs",),
+    "._runtime.nn.layers": (
         "Bias",
         "BiasedEmbedding",
-        "CausalConv1d",
         "Conv1d",
         "Conv2d",
         "Embedding",
         "Gain",
         "Linear",
-        "Positions",
     ),
-    "._runtime.normed": ("NormedModel",),
+    "._runtime.nn.model": ("NormedModel",),
+    "._runtime.nn.sequence": ("CausalConv1d", "Positions"),
     ".plan": ("WEIGHTS",),
 }
 """What a generated `model.py` may import by name, besides `torch` and `F`."""

@@ -41,7 +41,7 @@ def load(spec_file):
 def gpu_tuning(monkeypatch):
     """Run on the CPU the very algorithm that CUDA gets, in the packages loaded so far too."""
     for name, module in list(sys.modules.items()):
-        if name.endswith("runtime.tuning") and name.startswith("modspec"):
+        if name.endswith("runtime.devices") and name.startswith("modspec"):
             monkeypatch.setitem(module.TUNINGS, "cpu", module.TUNINGS["cuda"])
 
 

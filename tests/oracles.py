@@ -2,7 +2,6 @@
 
 import math
 import pkgutil
-import re
 
 import torch
 
@@ -187,12 +186,12 @@ def attention(p, q, k, v, mask=None):
 def own_norm(report_weight, tensor):
     """A weight's own norm, straight from its definition."""
     tensor, norm = tensor.double(), report_weight.weight.norm
-    if norm == "RowRMS()":
+    if norm.kind == "RowRMS":
         return tensor.square().mean(-1).sqrt().max().item()
-    if norm == "MaxAbs()":
+    if norm.kind == "MaxAbs":
         return tensor.abs().max().item()
-    pieces = tensor.chunk(int(re.sub(r"\D", "", norm) or 1))
-    if norm.startswith("PerTap"):
+    pieces = tensor.chunk(norm.slices)
+    if norm.kind == "PerTap":
         taps = [tap for piece in pieces for tap in piece.flatten(2).unbind(2)]
         return tensor[0, 0].numel() * max(map(linear_norm, taps))
     return max(linear_norm(piece.flatten(1)) for piece in pieces)

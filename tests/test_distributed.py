@@ -78,7 +78,7 @@ loaded = functools.cache(modspec.load)
 
 def with_package(spec, function, *args, tuning="cpu", cap=None, **kwargs):
     package = loaded(spec)
-    tunings = package._runtime.tuning.TUNINGS
+    tunings = package._runtime.devices.TUNINGS
     chosen = dataclasses.replace(tunings[tuning], **({"batch_elements": cap} if cap else {}))
     with mock.patch.dict(tunings, cpu=chosen):
         return function(package, *args, **kwargs)

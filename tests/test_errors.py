@@ -6,7 +6,7 @@ import torch
 import fuzzing
 from modspec import SpecError
 from modspec.python_names import ATTRIBUTES
-from modspec.runtime.normed import NormedModel
+from modspec.runtime.nn.model import NormedModel
 from support import check, errors, net
 
 DOUBLING = "module M0 = Linear(8)\n" + "".join(

@@ -32,10 +32,11 @@ def test_packages_pass_ruff_and_strict_mypy(tmp_path):
     reports += [SpecFile(path).check({}) for path in sorted(EXAMPLES.glob("*.mod"))]
     reports += [random_spec(seed)[1] for seed in range(25)]
     reports.append(check(net("(Linear(2), Repeat(2, Repeat(2, Linear(3))))")))
-    # The runtime is the same in all, so one package holds every model.
-    files = package_files(reports[0])
+    # One package holds every model, and all of the runtime that any of them uses.
+    files = {}
     for number, report in enumerate(reports):
         generated = package_files(report)
+        files = generated | files
         files[f"plan{number}.py"] = generated["plan.py"]
         files[f"model{number}.py"] = generated["model.py"].replace(".plan ", f".plan{number} ")
     write_package(files, tmp_path / "nets")
@@ -54,6 +55,14 @@ def test_the_model_reads_like_the_spec():
         "for block in self.blocks:",
     ]:
         assert line in model
+
+
+def test_a_package_carries_only_the_runtime_that_it_uses():
+    unet, gpt = (
+        package_files(SpecFile(EXAMPLES / name).check({})) for name in ("unet.mod", "gpt.mod")
+    )
+    assert {"_runtime/nn/cache.py", "_runtime/nn/attention.py"} <= gpt.keys() - unet.keys()
+    assert "_runtime/kernels/product.py" in unet
 
 
 def test_depth_1000_is_no_longer_than_depth_4():

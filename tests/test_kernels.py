@@ -34,7 +34,7 @@ def interpreted(tmp_path_factory):
     package = modspec.load(spec)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITON_INTERPRET", "1")
-        importlib.import_module("._runtime.pass_kernels", package.__name__)
+        importlib.import_module("._runtime.kernels.passes", package.__name__)
     return package
 
 
@@ -69,17 +69,17 @@ def assert_twins_agree(pairs, tolerance=2e-4, factor=1.0, prepare=lambda model: 
 def fallbacks(package):
     """Counts the batches that the kernels hand to the torch passes."""
     runtime = package._runtime
-    with mock.patch.object(runtime.pass_kernels, "passes", wraps=runtime.passes) as passes:
+    with mock.patch.object(runtime.kernels.passes, "passes", wraps=runtime.optim.passes) as passes:
         yield passes
 
 
 @pytest.mark.parametrize("shape", [(2, 40, 100), (3, 130, 70), (1, 300, 64)], ids=str)
 @pytest.mark.parametrize("transposed", [False, True])
 def test_symmetric_products_equal_float64s(shape, transposed, package):
-    product = package._runtime.product_kernel.symmetric_product
+    product = package._runtime.kernels.product.symmetric_product
     x = torch.randn(shape).half()
     x = x.mT.contiguous().mT if transposed else x
-    with mock.patch.object(package._runtime.product_kernel, "full_product", None):
+    with mock.patch.object(package._runtime.kernels.product, "full_product", None):
         gram = product(x, x.mT, alpha=1 / 64)
         fused = product(gram, gram, gram, beta=-3, alpha=0.5)
     for found, exact in [
@@ -91,7 +91,7 @@ def test_symmetric_products_equal_float64s(shape, transposed, package):
 
 
 def test_other_products_go_to_torch(package):
-    product = package._runtime.product_kernel.symmetric_product
+    product = package._runtime.kernels.product.symmetric_product
     for x in (torch.randn(2, 8, 16), torch.randn(2, 8, 32).half()[..., ::2]):
         assert_identical(product(x, x.mT), x @ x.mT)
 
@@ -99,8 +99,8 @@ def test_other_products_go_to_torch(package):
 @pytest.mark.parametrize("shape", [(64, 64), (48, 120), (130, 72)], ids=str)
 def test_the_polar_factor_against_an_svd(shape, package):
     runtime, gradients = package._runtime, hard_matrices(*shape)
-    method = runtime.polar.Method(product=runtime.product_kernel.symmetric_product)
-    updates = runtime.polar.orthogonalize_(gradients.clone(), method).double()
+    method = runtime.linalg.polar.Method(product=runtime.kernels.product.symmetric_product)
+    updates = runtime.linalg.polar.orthogonalize_(gradients.clone(), method).double()
     norms = torch.linalg.matrix_norm(updates, 2)
     best = torch.linalg.svdvals(gradients.double()).sum(1)
     assert 0.98 <= norms.min() <= norms.max() <= 1.01
@@ -164,7 +164,7 @@ def test_autograd_notices_that_the_weights_have_changed(package):
 
 
 def test_a_captured_table_keeps_a_source_that_later_steps_leave_alone(package):
-    uploads = package._runtime.uploads
+    uploads = package._runtime.kernels.addresses
     table = uploads.AddressTable(torch.device("cpu"))
     table.holding([1, 2])
     with mock.patch.object(uploads, "capturing", return_value=True):
@@ -211,13 +211,13 @@ def build(request, monkeypatch, tmp_path):
         built.append(triton.compile(ASTSource(kernel, *source), target, vars(options)))
 
     monkeypatch.setattr(JITFunction, "run", compile_launch)
-    for name in ("product_kernel", "pass_kernels"):
-        monkeypatch.setattr(f"modspec.runtime.{name}.reachable", lambda _: True)
+    for name in ("product", "passes"):
+        monkeypatch.setattr(f"modspec.runtime.kernels.{name}.reachable", lambda _: True)
     return built
 
 
 def test_the_product_builds_for_tensor_cores(build):
-    from modspec.runtime.product_kernel import symmetric_product
+    from modspec.runtime.kernels.product import symmetric_product
 
     tall = torch.empty(2, 1001, 768, dtype=torch.float16)
     gram = symmetric_product(tall.mT, tall)
@@ -233,7 +233,11 @@ def test_the_product_builds_for_tensor_cores(build):
 
 @pytest.mark.parametrize(("dtype", "count"), [(torch.float32, 1), (torch.bfloat16, 3)])
 def test_the_passes_build_with_wide_loads(dtype, count, build):
-    from modspec.runtime import layout, norms, pass_kernels, passes, plan, schedule
+    from modspec.runtime import norms, plan
+    from modspec.runtime.distributed import layout
+    from modspec.runtime.kernels import passes as pass_kernels
+    from modspec.runtime.optim import batching as schedule
+    from modspec.runtime.optim import passes
 
     weights = list(torch.empty(count, 48, 48, dtype=dtype))
     state = [weight.float() for weight in weights]

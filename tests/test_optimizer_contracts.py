@@ -100,7 +100,7 @@ def test_a_capture_that_would_replay_wrongly_is_refused(mixed, monkeypatch):
     model = mixed.Net()
     fresh, warm = mixed.NetOptimizer(model), mixed.NetOptimizer(model)
     train(model, warm, range(1))
-    monkeypatch.setattr(mixed._runtime.optimizer, "capturing", lambda _: True)
+    monkeypatch.setattr(mixed._runtime.optim.optimizer, "capturing", lambda _: True)
     train(model, warm, range(1))
     with pytest.raises(RuntimeError, match="take one ordinary step"):
         fresh.step()

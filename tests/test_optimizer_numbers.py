@@ -203,7 +203,7 @@ def test_scratch_memory_is_capped_and_batching_changes_nothing(tower, monkeypatc
     set_gradients(model), set_gradients(other)
     package.NetOptimizer(model).step()
 
-    tuning = package._runtime.tuning
+    tuning = package._runtime.devices
     monkeypatch.setitem(tuning.TUNINGS, "cpu", tuning.Tuning(batch_elements=4 * 40 * 40))
     optimizer = package.NetOptimizer(other)
     with Recorder() as recorder:

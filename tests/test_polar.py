@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy.optimize import linprog
 
-from modspec.runtime.coefficients import best_quintic, best_rational
+from modspec.runtime.linalg.coefficients import best_quintic, best_rational
+from modspec.runtime.linalg.polar import Method, orthogonalize_
 from modspec.runtime.norms import Spectral
-from modspec.runtime.polar import Method, orthogonalize_
 from support import with_spectrum
 
 # One for each method: tiny, quintic, Gram form, and rational with uneven panels.

@@ -1,4 +1,4 @@
-"""Renders the templates, and adds a copy of the runtime."""
+"""Renders the templates, and adds the parts of the runtime that they use."""
 
 import ast
 import functools
@@ -13,6 +13,7 @@ from modspec.analysis.families import families
 from modspec.analysis.report import Report
 from modspec.codegen.classes import module_classes
 from modspec.codegen.expressions import number
+from modspec.codegen.shipping import runtime_files
 from modspec.primitives.base import Bond
 from modspec.python_names import IMPORTS
 
@@ -40,15 +41,11 @@ def generate(report: Report) -> dict[str, str]:
         },
         "own_imports": sorted({line for bond in _bonds(model) for line in bond.imports()}),
         "families": weights,
-        "norms": sorted({each.members[0].weight.norm.partition("(")[0] for each in weights}),
+        "norms": sorted({each.members[0].weight.norm.kind for each in weights}),
     }
     names = ("__init__.py", "model.py", "optimizer.py", "plan.py")
     files = {name: _template(name).render(context) for name in names}
-    runtime = resources.files("modspec").joinpath("runtime").iterdir()
-    for source in sorted(runtime, key=lambda source: source.name):
-        if source.name.endswith(".py"):
-            files[f"_runtime/{source.name}"] = source.read_text(encoding="utf-8")
-    return files
+    return files | runtime_files(files)
 
 
 def _bonds(model: ir.Model) -> Iterator[Bond]:

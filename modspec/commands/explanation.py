@@ -177,7 +177,7 @@ def _weight_row(family: Family) -> tuple[str, ...]:
     return (
         family.pattern.format(*indices),
         str(list(first.weight.shape)),
-        first.weight.norm.removesuffix("()"),
+        str(first.weight.norm).removesuffix("()"),
         f"{first.bound:g}" if first.bound else "-",
         "0" if first.is_bias else _spread(family.starts),
         _spread(family.scales) if any(family.scales) else "frozen",

@@ -4,12 +4,15 @@ import math
 from typing import ClassVar
 
 from modspec.primitives.base import (
+    MAX_ABS,
+    ROW_RMS,
     Atom,
     AtomWeight,
     Count,
     Decoding,
     Flag,
     Misfit,
+    Norm,
     Operand,
     StartingNorm,
     bias_weight,
@@ -40,7 +43,7 @@ class Linear(Atom):
         return inputs[0].with_channels(self.out)
 
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
-        norm = f"Spectral(slices={self.heads})" if self.heads > 1 else "Spectral()"
+        norm = Norm(kind="Spectral", slices=self.heads)
         matrix = AtomWeight("weight", (self.out, input.channels), norm)
         return (matrix, bias_weight(self.out)) if self.bias else (matrix,)
 
@@ -71,7 +74,7 @@ class Embed(Atom):
         return TensorType(kind="float", axes=(*inputs[0].axes, self.width))
 
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
-        table = AtomWeight("weight", (self.count, self.width), "RowRMS()")
+        table = AtomWeight("weight", (self.count, self.width), ROW_RMS)
         return (table, bias_weight(self.width)) if self.bias else (table,)
 
     def emit(self, input: TensorType) -> str:
@@ -131,7 +134,7 @@ class Positions(Atom):
         return "cached" if self._leading_axes(inputs[0])[-1] == axis else "local"
 
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
-        return (AtomWeight("weight", (self.count, self.width), "RowRMS()", role="replaces"),)
+        return (AtomWeight("weight", (self.count, self.width), ROW_RMS, role="replaces"),)
 
     def emit(self, input: TensorType) -> str:
         return f"Positions({self.count}, {self.width})"
@@ -157,7 +160,7 @@ class Gain(Atom):
     init: StartingNorm = None
 
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
-        return (AtomWeight("weight", (input.channels,), "MaxAbs()"),)
+        return (AtomWeight("weight", (input.channels,), MAX_ABS),)
 
     def output_slices(self, input: Operand) -> int:
         return input.slices

@@ -170,11 +170,27 @@ class Bond(Primitive):
         return ()
 
 
+class Norm(Frozen):
+    """One of the runtime's norms, with its arguments. As text, it is the call that makes it."""
+
+    kind: Literal["Spectral", "PerTap", "RowRMS", "MaxAbs"]
+    slices: Count = 1
+    """How many matrices the rows are cut into."""
+    batch_axes: Natural = 0
+    """How many leading axes stack separate matrices. Rows come next, and then columns."""
+
+    def __str__(self) -> str:
+        given = self.model_dump(exclude={"kind"}, exclude_defaults=True)
+        return f"{self.kind}({', '.join(f'{name}={value}' for name, value in given.items())})"
+
+
+ROW_RMS, MAX_ABS = Norm(kind="RowRMS"), Norm(kind="MaxAbs")
+
+
 class AtomWeight(NamedTuple):
     name: str
     shape: tuple[int, ...]
-    norm: str
-    """A call of one of the runtime's `Norm` classes."""
+    norm: Norm
     role: Literal["multiplies", "adds", "replaces"] = "multiplies"
     """What it does to the value so far."""
 
@@ -210,7 +226,7 @@ class Atom(Primitive):
 
 
 def bias_weight(channels: int) -> AtomWeight:
-    return AtomWeight("bias", (channels,), "RowRMS()", role="adds")
+    return AtomWeight("bias", (channels,), ROW_RMS, role="adds")
 
 
 def time_axes(x: TensorType) -> tuple[int | str, ...]:

@@ -10,6 +10,7 @@ from modspec.primitives.base import (
     Decoding,
     Flag,
     Misfit,
+    Norm,
     StartingNorm,
     bias_weight,
     time_axes,
@@ -49,8 +50,7 @@ class Convolution(Atom):
 
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
         kernel = for_each_axis(self.kernel, self.sliding_axes(input))
-        slices = f"slices={self.groups}" if self.groups > 1 else ""
-        norm = f"{'PerTap' if self.per_tap else 'Spectral'}({slices})"
+        norm = Norm(kind="PerTap" if self.per_tap else "Spectral", slices=self.groups)
         weight = AtomWeight("weight", (self.out, input.channels // self.groups, *kernel), norm)
         return (weight, bias_weight(self.out)) if self.bias else (weight,)
 

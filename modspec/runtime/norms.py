@@ -9,9 +9,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from .bounds import Confinement, confine_
-from .polar import Method, orthogonalize_, spectral_normalize_
-from .scaling import divide_by_peak_, divisor, unit_rows_
+from .linalg.bounds import Confinement, confine_
+from .linalg.polar import Method, orthogonalize_, spectral_normalize_
+from .linalg.scaling import divide_by_peak_, divisor, unit_rows_
 
 
 class Norm(ABC):
@@ -24,7 +24,11 @@ class Norm(ABC):
     """
 
     rowwise: ClassVar[bool] = False
-    """Whether the duality map treats each row of a matrix by itself."""
+    """Whether the duality map treats each row by itself."""
+
+    @abstractmethod
+    def row_axes(self, shape: Sequence[int]) -> int:
+        """How many leading axes pick out a row. The others are its columns."""
 
     @abstractmethod
     def radius(self, shape: Sequence[int]) -> float: ...
@@ -52,22 +56,32 @@ class Norm(ABC):
 class Spectral(Norm):
     """The most that a matrix can multiply the RMS of its input by.
 
-    The rows are cut into `slices` matrices, and the largest norm counts. A kernel's other axes
-    all go into the columns.
+    A weight's axes are `batch_axes` that stack separate matrices, one for rows, and the rest for
+    columns. The rows are cut into `slices` matrices too. The largest norm of any matrix counts.
     """
 
     slices: int = 1
+    batch_axes: int = 0
+
+    def row_axes(self, shape: Sequence[int]) -> int:
+        return self.batch_axes + 1
+
+    def sides(self, shape: Sequence[int]) -> tuple[int, int]:
+        """The rows and the columns of one matrix."""
+        rows, *columns = shape[self.batch_axes :]
+        return rows // self.slices, math.prod(columns)
 
     def matrices(self, stack: Tensor) -> Tensor:
         """From a stack of weights to [weights, matrices, rows, columns]."""
-        return stack.reshape(len(stack), self.slices, stack.shape[1] // self.slices, -1)
+        return stack.reshape(stack.shape[0], -1, *self.sides(stack.shape[1:]))
 
     def from_matrices(self, matrices: Tensor, shape: Sequence[int]) -> Tensor:
         """Back to a stack of this `shape`."""
         return matrices.reshape(*shape)
 
     def radius(self, shape: Sequence[int]) -> float:
-        return math.sqrt(shape[0] / self.slices / math.prod(shape[1:]))
+        rows, columns = self.sides(shape)
+        return math.sqrt(rows / columns)
 
     def measure(self, weight: Tensor) -> Tensor:
         return self._singular_values(weight).max()
@@ -104,17 +118,23 @@ class Spectral(Norm):
 class PerTap(Spectral):
     """For a kernel: the number of its taps, times the largest spectral norm of one."""
 
+    def sides(self, shape: Sequence[int]) -> tuple[int, int]:
+        return super().sides(shape[: self.batch_axes + 2])
+
     def matrices(self, stack: Tensor) -> Tensor:
-        count, out, channels = stack.shape[:3]
-        taps = stack.reshape(count, self.slices, out // self.slices, channels, -1).movedim(-1, 2)
+        shape = stack.shape[1:]
+        taps = stack.reshape(len(stack), -1, *self.sides(shape), self._taps(shape)).movedim(-1, 2)
         return taps.flatten(1, 2).contiguous()
 
     def from_matrices(self, matrices: Tensor, shape: Sequence[int]) -> Tensor:
-        taps = matrices.reshape(-1, math.prod(shape[3:]), *matrices.shape[-2:])
+        taps = matrices.reshape(-1, self._taps(shape[1:]), *matrices.shape[-2:])
         return taps.movedim(1, -1).reshape(*shape)
 
     def radius(self, shape: Sequence[int]) -> float:
-        return math.sqrt(shape[0] / self.slices / shape[1]) / math.prod(shape[2:])
+        return super().radius(shape) / self._taps(shape)
+
+    def _taps(self, shape: Sequence[int]) -> int:
+        return math.prod(shape[self.batch_axes + 2 :])
 
 
 @dataclass(frozen=True)
@@ -122,6 +142,9 @@ class RowRMS(Norm):
     """The largest RMS of a row. A vector is one row."""
 
     rowwise = True
+
+    def row_axes(self, shape: Sequence[int]) -> int:
+        return len(shape) - 1
 
     def radius(self, shape: Sequence[int]) -> float:
         return math.sqrt(shape[-1])
@@ -150,7 +173,12 @@ class RowRMS(Norm):
 
 @dataclass(frozen=True)
 class MaxAbs(Norm):
-    """The largest magnitude of an entry."""
+    """The largest magnitude of an entry. Each entry is a row."""
+
+    rowwise = True
+
+    def row_axes(self, shape: Sequence[int]) -> int:
+        return len(shape)
 
     def radius(self, shape: Sequence[int]) -> float:
         return 1.0
@@ -168,7 +196,8 @@ class MaxAbs(Norm):
         return stack.div_(divisor(stack.abs()))
 
     def normalize_stack_(self, stack: Tensor, method: Method) -> Tensor:
-        return divide_by_peak_(stack, -1)
+        return divide_by_peak_(stack.view(len(stack), -1), 1).view_as(stack)
 
     def confine_stack_(self, stack: Tensor, confinement: Confinement) -> Tensor:
-        return stack.clamp_(-confinement.limits[:, None], confinement.limits[:, None])
+        limits = confinement.limits.view(-1, *[1] * (stack.dim() - 1))
+        return stack.clamp_(-limits, limits)

@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor
 
-from .tuning import tuning_for
+from ..devices import tuning_for
 
 _PANEL = 128
 

@@ -1,10 +1,11 @@
 """What differs between devices. Choices rest on device and shape alone, so every rank agrees."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,21 @@ def tuning_for(device: torch.device) -> Tuning:
     return TUNINGS.get(device.type, Tuning(batch_elements=2**24))
 
 
-def working_dtype(weight: torch.Tensor) -> torch.dtype:
+def working_dtype(weight: Tensor) -> torch.dtype:
     """Half-precision weights keep their state, and work out their steps, in float32."""
     return torch.promote_types(weight.dtype, torch.float32)
+
+
+def capturing(device: torch.device) -> bool:
+    """Whether work for `device` is being recorded into a CUDA graph."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def upload(values: Sequence[float], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Send numbers without a wait. Not for a capture, whose replays would read reused memory."""
+    on_cuda = device.type == "cuda"
+    on_host = torch.tensor(values, dtype=dtype, device="cpu", pin_memory=on_cuda)
+    return on_host.to(device, non_blocking=on_cuda)
 
 
 @contextlib.contextmanager

@@ -7,10 +7,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from ..distributed.layout import whole
+from ..linalg.scaling import divisor
+from ..plan import Weight
 from .layers import Started
-from .layout import whole
-from .plan import Weight
-from .scaling import divisor
 
 Tensors = Mapping[str, Tensor | None] | Iterable[Tensor | None]
 """Tensors shaped like the weights: by `state_dict` key, or in the order of `parameters()`."""

@@ -13,11 +13,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from . import passes
-from .passes import Buffers, Settings
-from .product_kernel import reachable
-from .schedule import Batch
-from .uploads import AddressTable
+from ..optim import passes
+from ..optim.batching import Batch
+from ..optim.passes import Buffers, Settings
+from .addresses import AddressTable
+from .product import reachable
 
 _BLOCK = 1024
 _TYPES = {torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16}

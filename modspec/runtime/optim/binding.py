@@ -7,10 +7,10 @@ from operator import attrgetter
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from .layout import Group, is_distributed, layout_of
-from .normed import NormedModel
-from .plan import Weight
-from .schedule import Slot
+from ..distributed.layout import Group, is_distributed, layout_of
+from ..nn.model import NormedModel
+from ..plan import Weight
+from .batching import Slot
 
 
 def find_model(wrapped: nn.Module, model_class: type[NormedModel]) -> NormedModel:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..devices import tuning_for
 from .newton_schulz import on_short_side
 from .panels import panel_gram, panel_product
 from .scaling import divisor, lengths, peaks
-from .tuning import tuning_for
 
 _ROUNDING = 3e-6
 _CAP_TURN = 9 / 8  # x - α·x⁹ can rise all the way to 1 at any point up to here.

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from .layout import Layout
-from .plan import Weight
-from .tuning import tuning_for, working_dtype
-from .uploads import upload
+from ..devices import tuning_for, upload, working_dtype
+from ..distributed.layout import Layout
+from ..plan import Weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +55,7 @@ def schedule(slots: Sequence[Slot], *, dualize: bool) -> list[Round]:
     families = defaultdict(list)
     for slot in slots:
         layout, weight = slot.layout, slot.weight
-        whole_rows = layout.shards is None or layout.axis < len(weight.shape) - 1
+        whole_rows = layout.shards is None or layout.axis < weight.norm.row_axes(weight.shape)
         if dualize and weight.norm.rowwise and whole_rows:
             layout = Layout()  # Cheaper to do in place than to send anywhere.
         families[layout, slot.parameter.device, slot.parameter.dtype].append(slot)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .scaling import divisor
-from .schedule import Batch
+from ..linalg.scaling import divisor
+from .batching import Batch
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .schedule import Slot
+from .batching import Slot
 
 FORMAT_VERSION = 1
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from ..devices import tuning_for
 from .coefficients import Quintic, best_rational, quintic_schedule
 from .newton_schulz import SymmetricProduct, full_product, gram_of, newton_schulz
 from .rational import Scratch, rational_map
 from .scaling import divide_by_peak_, divisor, unit_rows_
-from .tuning import tuning_for
 
 _TINY_SIDE = 32  # Up to here accuracy is nearly free, so it is always given.
 _RATIONAL_SIDE = 128  # From here Cholesky factorisations beat the quintics on a CPU.

@@ -1,21 +1,9 @@
-"""Sends small lists of numbers to the device without making the host wait."""
-
-from collections.abc import Sequence
+"""Tells a kernel where its tensors are, without making the host wait."""
 
 import torch
 from torch import Tensor
 
-
-def capturing(device: torch.device) -> bool:
-    """Whether work for `device` is being recorded into a CUDA graph."""
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-
-
-def upload(values: Sequence[float], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Not for use in a capture, whose replays would read host memory that has been reused."""
-    on_cuda = device.type == "cuda"
-    on_host = torch.tensor(values, dtype=dtype, device="cpu", pin_memory=on_cuda)
-    return on_host.to(device, non_blocking=on_cuda)
+from ..devices import capturing, upload
 
 
 class AddressTable:

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from .bounds import Confinement, retractions_after
-from .exchange import transform_on_owners
-from .layout import local
+from ..distributed.exchange import transform_on_owners
+from ..distributed.layout import local
+from ..linalg.bounds import Confinement, retractions_after
+from .batching import Batch, Round
 from .passes import Settings, stacked
-from .schedule import Batch, Round
 
 _LONGEST_UPDATE = 1.02
 # What a rate that the host cannot read is taken to move a weight by, as a share of its bound.

@@ -7,20 +7,19 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..devices import capturing, stated_precision, tuning_for, working_dtype
+from ..distributed.exchange import transform_on_owners
+from ..distributed.layout import Group, local
+from ..linalg.polar import Method
+from ..linalg.rational import Scratch
+from ..nn.model import NormedModel
 from . import checkpoint
 from .backend import backend
+from .batching import Batch, Round, Slot, schedule
 from .binding import bind, check_current, find_model
 from .enforcement import enforce
-from .exchange import transform_on_owners
 from .guard import SkipCounter, all_finite
-from .layout import Group, local
-from .normed import NormedModel
 from .passes import Buffers, Settings
-from .polar import Method
-from .rational import Scratch
-from .schedule import Batch, Round, Slot, schedule
-from .tuning import stated_precision, tuning_for, working_dtype
-from .uploads import capturing
 
 _BUFFERS = {"momentum": ("momentum_buffer",), "adam": ("momentum_buffer", "gradient_rms")}
 _CHOICES = {

@@ -7,8 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ..optim.batching import Batch, Round
 from .layout import Layout
-from .schedule import Batch, Round
 
 Transform = Callable[[Batch, Tensor], Tensor]
 Stacks = list[list[Tensor]]

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .newton_schulz import full_product
+from ..linalg.newton_schulz import full_product
 
 _INTERPRETED = triton.knobs.runtime.interpret
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from ..linalg.newton_schulz import SymmetricProduct, full_product
 from . import passes
-from .newton_schulz import SymmetricProduct, full_product
+from .batching import Batch
 from .passes import Buffers, Settings
-from .schedule import Batch
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ def backend(*, triton: bool) -> Backend:
     if not triton:
         return Backend(passes.advance, full_product, passes.descend)
     try:
-        from . import pass_kernels, product_kernel
+        from ..kernels import passes as pass_kernels
+        from ..kernels import product as product_kernel
     except ModuleNotFoundError as missing:
         if missing.name != "triton":
             raise

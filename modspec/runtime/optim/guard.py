@@ -8,8 +8,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .layout import Layout
-from .tuning import tuning_for
+from ..devices import tuning_for
+from ..distributed.layout import Layout
 
 
 def all_finite(

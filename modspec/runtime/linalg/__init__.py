@@ -1,0 +1,1 @@
+"""Polar factors and norm bounds, without an SVD."""

@@ -1,0 +1,1 @@
+"""What generated models are built from."""

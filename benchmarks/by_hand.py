@@ -52,7 +52,7 @@ class GPT(nn.Module):
         x, length = self.embed(tokens), tokens.shape[1]
         for block in self.blocks:
             x = block(x, self.cos[:length], self.sin[:length])
-        return self.head(norm(x)) / 1.5
+        return self.head(norm(x))
 
 
 def conv(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:

@@ -41,10 +41,11 @@ class PlainMuon(Optimizer):
         lr, keep, decay = (self.param_groups[0][key] for key in ("lr", "momentum", "weight_decay"))
         for weight, state in self.state.items():
             state["average"].lerp_(weight.grad, 1 - keep)
-            direction = torch.lerp(weight.grad, state["average"], keep)
-            rows, columns = weight.shape
+            direction = torch.lerp(weight.grad, state["average"], keep).flatten(1)
+            rows, columns = direction.shape
             update = self._polar(direction.T).T if rows > columns else self._polar(direction)
-            weight.mul_(1 - lr * decay).sub_(update, alpha=lr * math.sqrt(max(1, rows / columns)))
+            length = lr * math.sqrt(max(1, rows / columns))
+            weight.mul_(1 - lr * decay).sub_(update.reshape_as(weight), alpha=length)
 
     @staticmethod
     def _polar(wide: Tensor) -> Tensor:

@@ -47,7 +47,10 @@ def set_gradients(model, seed):
 
 
 def everything(model, optimizer):
-    return copy.deepcopy([model.state_dict(), optimizer.state_dict()["state"]])
+    """The weights with their rounding errors put back, and the rest of the state."""
+    states = copy.deepcopy(list(optimizer.state_dict()["state"].values()))
+    pairs = zip(model.parameters(), states, strict=True)
+    return [p.detach().double() + state.pop("rounding_error", 0) for p, state in pairs], states
 
 
 @contextlib.contextmanager
@@ -112,8 +115,10 @@ def test_a_step_has_modular_norm_lr(triton):
 
 @both_backends
 @every_variant
-def test_no_step_waits_for_the_device_not_even_the_first(options, triton):
+def test_no_step_after_the_first_waits_for_the_device(options, triton):
     model, optimizer = built(triton=triton, **options)
+    set_gradients(model, 0)
+    optimizer.step()
     for step in range(2):
         model.zero_grad()
         set_gradients(model, step)
@@ -126,8 +131,9 @@ def test_no_step_waits_for_the_device_not_even_the_first(options, triton):
 @pytest.mark.filterwarnings("ignore:skipped a step")
 def test_a_bad_gradient_skips_the_step(poison, triton):
     model, optimizer = built(triton=triton, base="adam")
-    before = everything(model, optimizer)
     set_gradients(model, 0)
+    optimizer.step()
+    before = everything(model, optimizer)
     model.head.weight.grad[2, 3] = poison
     with waiting_forbidden():
         optimizer.step()

@@ -32,8 +32,9 @@ def row(package: ModuleType, replicas: int, shards: int) -> str:
         *(Ranks(n) if n > 1 else None for n in (replicas, shards))
     )
     matrices = [weight for weight in package.Net.weight_plan if not weight.norm.rowwise]
+    rules = (runtime.optim.rules.Dualize(),)
     slots = [
-        runtime.optim.batching.Slot(w, torch.empty(w.shape, device="meta"), layout)
+        runtime.optim.batching.Slot(w, torch.empty(w.shape, device="meta"), layout, rules=rules)
         for w in matrices
     ]
     flops = {}
@@ -43,7 +44,7 @@ def row(package: ModuleType, replicas: int, shards: int) -> str:
             runtime.linalg.polar.orthogonalize_(stack, runtime.linalg.polar.Method())
         flops[shape] = counter.get_total_flops()
 
-    rounds = runtime.optim.batching.schedule(slots, dualize=True)
+    rounds = runtime.optim.batching.schedule(slots)
     work = sent = 0.0
     for each in rounds:  # A round lasts as long as its busiest rank takes.
         owned = [[b.shape for b in batches for _ in b.parameters] for batches in each.owned]

@@ -16,14 +16,14 @@ from training import train
 CONTEXT, BATCH = 64, 2
 
 
-def with_adapters(reference: Any, lr: float) -> tuple[nn.Module, torch.optim.Optimizer]:
+def with_adapters(reference: Any) -> tuple[nn.Module, torch.optim.Optimizer]:
     params, weights = llama(reference)
     package = modspec.load(HERE / "lora.mod", **params)
     model = package.LoRA()
     # The adapters keep their initial values, with which they add nothing.
     own = model.state_dict()
     model.load_state_dict(own | {key: weights[key.replace(".base", "")] for key in frozen(model)})
-    return model, package.LoRAOptimizer(model, lr)
+    return model, package.LoRAOptimizer(model)
 
 
 def frozen(model: nn.Module) -> dict[str, Tensor]:
@@ -31,26 +31,28 @@ def frozen(model: nn.Module) -> dict[str, Tensor]:
 
 
 def loss(model: nn.Module, windows: Tensor) -> Tensor:
-    return F.cross_entropy(model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
+    logits = model(windows[:, :-1]).float()
+    return F.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
+
+
+def manual(tokenizer: Any, held_out: int) -> tuple[Tensor, ...]:
+    """Shuffled windows of tokens: so many that are held out, and the rest."""
+    text = "\n".join(dict.fromkeys(topics.values()))
+    tokens = torch.tensor(tokenizer(text, verbose=False).input_ids)
+    windows = tokens.unfold(0, CONTEXT + 1, CONTEXT + 1)
+    return windows[torch.randperm(len(windows))].tensor_split([held_out])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=30)
-    # The scales are planned for training from scratch, and these weights are already trained.
-    parser.add_argument("--lr", type=float, default=0.03)
     options = parser.parse_args()
     torch.manual_seed(0)
     reference = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
-    model, optimizer = with_adapters(reference, options.lr)
+    model, optimizer = with_adapters(reference)
 
-    text = "\n".join(dict.fromkeys(topics.values()))
-    tokens = torch.tensor(
-        AutoTokenizer.from_pretrained(options.model)(text, verbose=False).input_ids
-    )
-    windows = tokens.unfold(0, CONTEXT + 1, CONTEXT + 1)
-    held_out, training = windows[torch.randperm(len(windows))].tensor_split([8])
+    held_out, training = manual(AutoTokenizer.from_pretrained(options.model), held_out=8)
     with torch.no_grad():
         before = loss(model, held_out)
     train(

@@ -1,5 +1,6 @@
 """Small helpers that many test files share."""
 
+import io
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,18 @@ def set_gradients(model, seed=0, factor=1.0):
         if parameter.requires_grad:
             noise = torch.randn(parameter.shape, generator=generator)
             parameter.grad = (noise * factor).to(parameter)
+
+
+def train(model, optimizer, steps):
+    for step in steps:
+        set_gradients(model, seed=step)
+        optimizer.step()
+
+
+def saved_and_loaded(value):
+    torch.save(value, buffer := io.BytesIO())
+    buffer.seek(0)
+    return torch.load(buffer, weights_only=True)
 
 
 def snapshot(model):

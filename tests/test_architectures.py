@@ -53,7 +53,7 @@ def test_a_model_that_the_spec_does_not_describe_is_refused():
 
 def test_lora_learns_and_leaves_the_frozen_weights_alone():
     reference, windows = tiny_llama(), torch.randint(31, (4, 9))
-    model, optimizer = finetune_lora.with_adapters(reference, lr=0.2)
+    model, optimizer = finetune_lora.with_adapters(reference)
     torch.testing.assert_close(model(windows), reference(windows).logits)
     before, first_loss = snapshot(model), finetune_lora.loss(model, windows)
     for _ in range(30):

@@ -104,3 +104,17 @@ def test_the_transfer_benchmark(script, tmp_path):
     (text := tmp_path / "text.txt").write_text("to be, or not to be\n" * 40)
     rows = script("transfer.py", text, "--models=llama", "--dry-run").splitlines()
     assert [row.split("\t")[:3] for row in rows[1:]] == [["llama", "32", "2"]]
+
+
+def test_the_suite(script, tmp_path):
+    (text := tmp_path / "text.txt").write_text("to be, or not to be\n" * 40)
+    contenders = ["adamw", "muon", "muon-on-spec", "modspec"]
+    options = ["--steps=2", "--seeds=0", "--shakespeare", text, "--contenders", *contenders]
+    printed = script("suite.py", "--workloads", "characters", "curve", *options)
+    rows = [line.split(" | ") for line in printed.splitlines()[-8:]]
+    assert [row[1] for row in rows] == contenders * 2
+    assert all(0 < float(row[3]) < 10 for row in rows)
+
+
+def test_the_long_run(script):
+    assert script("long_run.py", "--steps=2").count("| modspec |") == 2

@@ -90,7 +90,8 @@ def test_frozen_weights_skipped_steps_and_rate_0_are_not_projected(tuning, load,
     if tuning == "gpu":
         request.getfixturevalue("gpu_tuning")
     model = package.Net()
-    model.load_state_dict({key: 3 * value for key, value in model.state_dict().items()})
+    model.linear1.weight.data *= 3
+    model.linear2.weight.data *= 1.005
     before = copy.deepcopy(snapshot(model))
     for lr in (0, torch.tensor(0.0)):
         set_gradients(model)

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import itertools
 import sys
 from collections import Counter
 from unittest import mock
@@ -20,8 +21,9 @@ from torch.distributed.checkpoint.state_dict import (
 )
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor, Shard
+from torch.distributed.tensor import DTensor, Partial, Shard, distribute_module
 from torch.nn.parallel import DistributedDataParallel
+from torch.overrides import TorchFunctionMode
 
 import modspec
 from oracles import own_norm
@@ -99,7 +101,7 @@ def spread(model, layout):
         return DistributedDataParallel(model)
     if layout != "single":
         placement = by_columns if layout == "columns" else None
-        for module in (*model.blocks, model):
+        for module in (*getattr(model, "blocks", ()), model):
             fully_shard(module, mesh=mesh(layout == "hsdp"), shard_placement_fn=placement)
     return model
 
@@ -110,10 +112,11 @@ def built(package, layout, seed=0, **options):
     return model, package.NetOptimizer(model, **SETTINGS | options)
 
 
-def backward(model, step):
+def backward(model, step, whole=False):
     generator = torch.Generator().manual_seed(step)
     batch = torch.randint(7, (12, 5), generator=generator), torch.randn(12, 5, generator=generator)
-    rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    is_split = dist.is_initialized() and not whole
+    rank, ranks = (dist.get_rank(), dist.get_world_size()) if is_split else (0, 1)
     tokens, targets = (each.chunk(ranks)[rank] for each in batch)
     model.zero_grad()
     (model(tokens).squeeze(-1) - targets).square().mean().backward()
@@ -130,7 +133,8 @@ def gathered(tensors):
 
 
 def everything(model, optimizer):
-    buffers = [buffer for state in optimizer.state.values() for buffer in state.values()]
+    states = (optimizer.state.get(parameter, {}) for parameter in model.parameters())
+    buffers = [state[name] for state in states for name in sorted(state)]
     return gathered([*model.parameters(), *buffers])
 
 
@@ -198,7 +202,7 @@ def test_each_matrix_is_orthogonalised_once_in_a_few_collectives(layout, ranks, 
 
 def test_replicas_share_the_cap_on_scratch_memory(on):
     for _, messages in on(3, one_watched_step, "ddp", cap=3 * 50 * 36):
-        assert max(messages) <= 3 * 50 * 36
+        assert max(messages) <= 3 * (50 * 36 + 50)  # Each matrix takes its rows' moments along.
 
 
 def with_one_large_matrix(_, spec):
@@ -304,15 +308,180 @@ def test_checkpoints_resume_on_other_numbers_of_ranks(layout, ranks, form, on, t
         assert_all_equal(on(count, resume, other, form, tmp_path / "saved"), expected, 1e-4)
 
 
-def built_too_early(package):
+def sharded_after_a_step(package, layout, swap):
+    """accelerate swaps the new parameters into the groups. Others do not."""
+    torch.manual_seed(0)
     model = package.Net()
-    optimizer = package.NetOptimizer(model)
-    with pytest.raises(RuntimeError, match="build the optimizer after `fully_shard`"):
-        train(spread(model, "fsdp"), optimizer, range(1))
+    optimizer = package.NetOptimizer(model, **SETTINGS)
+    names = {p: name for name, p in model.named_parameters()}
+    backward(model, 0, whole=True)
+    optimizer.step()
+    spread(model, layout)
+    for group in optimizer.param_groups if swap else ():
+        group["params"] = [model.get_parameter(names[p]) for p in group["params"]]
+    train(model, optimizer, range(1, 3))
+    return everything(model, optimizer)
 
 
-def test_an_optimizer_built_before_fully_shard_says_so(on):
-    on(2, built_too_early)
+@pytest.mark.parametrize("swap", [False, True])
+@pytest.mark.parametrize(("layout", "ranks"), [("fsdp", 2), ("columns", 3)])
+def test_a_model_may_be_sharded_after_its_optimizer_is_built(layout, ranks, swap, on):
+    [expected] = on(1, trained, "single")
+    assert_all_equal(on(ranks, sharded_after_a_step, layout, swap), expected)
+
+
+def built_after_a_forward_pass(package):
+    torch.manual_seed(0)
+    model = spread(package.Net(), "fsdp")
+    model(torch.zeros(1, 1, dtype=torch.int64))
+    optimizer = package.NetOptimizer(model, **SETTINGS)
+    train(model, optimizer, range(3))
+    return everything(model, optimizer)
+
+
+def test_a_forward_pass_may_come_before_the_optimizer(on):
+    [expected] = on(1, trained, "single")
+    assert_all_equal(on(2, built_after_a_forward_pass), expected)
+
+
+def missing_a_gradient(package, layout, on_all):
+    model, optimizer = built(package, layout)
+    train(model, optimizer, range(1))
+    backward(model, 1)
+    if on_all:
+        next(itertools.islice(model.parameters(), 1, None)).grad = None
+        optimizer.step()
+    else:
+        if dist.get_rank() == 1:
+            model.zero_grad()
+        with pytest.warns(RuntimeWarning, match="None on only some ranks"):
+            optimizer.step()
+    return everything(model, optimizer)
+
+
+@pytest.mark.parametrize("tuning", ["cpu", "cuda"])
+@pytest.mark.parametrize(("layout", "ranks"), [("ddp", 2), ("hsdp", 4)])
+def test_a_gradient_that_is_none_on_one_rank_or_on_all(layout, ranks, tuning, on):
+    [skipped] = on(1, trained, "single", steps=1, tuning=tuning)
+    assert_all_equal(on(ranks, missing_a_gradient, layout, False, tuning=tuning), skipped, 1e-3)
+    [expected] = on(1, missing_a_gradient, "single", True, tuning=tuning)
+    assert_all_equal(on(ranks, missing_a_gradient, layout, True, tuning=tuning), expected, 1e-3)
+
+
+def with_partial_gradients(package):
+    """As sequence parallelism leaves them: each rank has one term of the sum."""
+    torch.manual_seed(0)
+    model = package.Net()
+    backward(model, 0)
+    terms = [p.grad for p in model.parameters()]
+    distribute_module(model, mesh(False))
+    for parameter, term in zip(model.parameters(), terms, strict=True):
+        if term is not None:
+            parameter.grad = DTensor.from_local(term / 2, mesh(False), [Partial()])
+    model.frozen.requires_grad_(False)
+    optimizer = package.NetOptimizer(model, **SETTINGS)
+    optimizer.step()
+    return everything(model, optimizer)
+
+
+def test_partial_gradients_are_summed(on):
+    [expected] = on(1, trained, "single", steps=1)
+    assert_all_equal(on(2, with_partial_gradients), expected)
+
+
+class OnAccelerator(torch.Tensor):
+    """Stands in for a tensor on a GPU."""
+
+
+class Accelerator(TorchFunctionMode):
+    def __torch_function__(self, function, _, args=(), kwargs=None):
+        if function is torch.Tensor.to and isinstance(args[-1], torch.device):
+            kind = OnAccelerator if args[-1].type == "cuda" else torch.Tensor
+            return args[0].clone().as_subclass(kind)
+        if getattr(function, "__module__", "") == "torch.distributed.distributed_c10d":
+            sent = args[0][0] if isinstance(args[0], list) else args[0]
+            assert isinstance(sent, OnAccelerator), "No backend type associated with cpu"
+        return function(*args, **(kwargs or {}))
+
+
+def offloaded(package):
+    model, optimizer = built(package, "hsdp")
+    for step in range(3):
+        backward(model, step)
+        with mock.patch.object(dist, "get_backend_config", return_value="cuda:nccl"), Accelerator():
+            optimizer.step()
+    return everything(model, optimizer)
+
+
+def test_weights_on_the_cpu_with_a_group_that_has_only_nccl(on):
+    [expected] = on(1, trained, "single")
+    assert_all_equal(on(4, offloaded), expected)
+
+
+def trained_in_bfloat16(package, layout):
+    torch.manual_seed(0)
+    model = spread(package.Net().bfloat16(), layout)
+    optimizer = package.NetOptimizer(model, **SETTINGS)
+    train(model, optimizer, range(3))
+    return everything(model, optimizer)
+
+
+@pytest.mark.parametrize(("layout", "ranks"), [("ddp", 3), ("hsdp", 4)])
+def test_replicas_of_bfloat16_weights_stay_identical(layout, ranks, on):
+    results = on(ranks, trained_in_bfloat16, layout)
+    assert_all_equal(results, results[0])
+
+
+def whitening(package):
+    """A rule that is written as a user would, with every stage and both kinds of state."""
+    rules = package._runtime.optim.rules
+
+    class Whiten(rules.Rule):
+        def suits(self, weight, settings):
+            return len(weight.shape) == 2
+
+        def state(self, weight):
+            return {"gram": rules.Buffer(weight.shape[1:] * 2), "third": rules.Buffer()}
+
+        def local(self, step, directions):
+            return directions.add_(step.average_("third", step.gradients, 0.5))
+
+        def whole(self, step, directions):
+            gram = step.average_("gram", directions.mT @ directions, 0.5)
+            ridge = gram.abs().amax((1, 2), keepdim=True) * torch.eye(gram.shape[1])
+            return torch.linalg.solve(gram + ridge, directions, left=False).contiguous()
+
+        def apply(self, step, updates):
+            return updates.mul_(0.5)
+
+    return Whiten()
+
+
+def with_a_rule_and_groups(package, layout, steps, path):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(package.Net(), torch.nn.Linear(1, 4), torch.nn.Linear(4, 1))
+    wrapped = spread(model, layout)
+    options = {"rules": [whitening(package)], "by_label": {"up": {"lr": 0.02}}}
+    optimizer = package.NetOptimizer(wrapped, **SETTINGS, **options)
+    optimizer.add_param_group({"params": model[1:].parameters()})
+    if steps.start:
+        weights, state = get_state_dict(wrapped, optimizer)
+        dcp.load({"model": weights, "optimizer": state}, checkpoint_id=path)
+        set_model_state_dict(wrapped, weights)
+        set_optimizer_state_dict(wrapped, optimizer, state)
+    train(wrapped, optimizer, steps)
+    if path and not steps.start:
+        weights, state = get_state_dict(wrapped, optimizer)
+        dcp.save({"model": weights, "optimizer": state}, checkpoint_id=path)
+    return everything(wrapped, optimizer)
+
+
+@pytest.mark.parametrize(("layout", "ranks"), [("ddp", 2), ("columns", 3), ("hsdp", 4)])
+def test_a_new_rule_and_added_groups_train_and_resume_in_any_layout(layout, ranks, on, tmp_path):
+    [expected] = on(1, with_a_rule_and_groups, "single", range(4), None)
+    on(ranks, with_a_rule_and_groups, layout, range(2), tmp_path / "saved")
+    resumed = on(2, with_a_rule_and_groups, "fsdp", range(2, 4), tmp_path / "saved")
+    assert_all_equal(resumed, expected, 1e-4)
 
 
 def trained_from_meta(package, layout):

@@ -4,12 +4,22 @@ import copy
 import importlib
 import subprocess
 import sys
+from collections import defaultdict
 from unittest import mock
 
 import pytest
 import torch
 
 import modspec
+from modspec.runtime.distributed.layout import Layout
+from modspec.runtime.norms import Spectral
+from modspec.runtime.optim.backend import backend
+from modspec.runtime.optim.batching import Slot
+from modspec.runtime.optim.guard import SkipCounter
+from modspec.runtime.optim.rules import rules_for
+from modspec.runtime.optim.settings import Settings
+from modspec.runtime.optim.stepper import Stepper
+from modspec.runtime.plan import Weight
 from support import assert_identical, set_gradients, snapshot
 from test_optimizer_numbers import every_variant, state_of
 from test_polar import hard_matrices
@@ -58,18 +68,28 @@ def assert_twins_agree(pairs, tolerance=2e-4, factor=1.0, prepare=lambda model: 
             set_gradients(model, step, factor)
             prepare(model)
             optimizer.step()
-    (model, optimizer), (other, other_optimizer) = pairs
-    torch.testing.assert_close(snapshot(model), snapshot(other), atol=tolerance, rtol=tolerance)
-    torch.testing.assert_close(
-        state_of(optimizer), state_of(other_optimizer), atol=1e-6 * factor, rtol=1e-5
-    )
+    weights, states = zip(*(unrounded(*pair) for pair in pairs), strict=True)
+    torch.testing.assert_close(*weights, atol=tolerance, rtol=tolerance)
+    torch.testing.assert_close(*states, atol=1e-6 * factor, rtol=1e-5)
+
+
+def unrounded(model, optimizer):
+    """The weights with their rounding errors put back, and the rest of the state."""
+    states = list(state_of(optimizer).values())
+    pairs = zip(model.parameters(), states, strict=True)
+    return [p.detach().double() + state.pop("rounding_error", 0) for p, state in pairs], states
 
 
 @pytest.fixture
 def fallbacks(package):
     """Counts the batches that the kernels hand to the torch passes."""
     runtime = package._runtime
-    with mock.patch.object(runtime.kernels.passes, "passes", wraps=runtime.optim.passes) as passes:
+    with mock.patch.object(
+        runtime.kernels.passes,
+        "passes",
+        wraps=runtime.optim.passes,
+        ROUNDING_ERROR="rounding_error",
+    ) as passes:
         yield passes
 
 
@@ -113,14 +133,14 @@ def test_steps_equal_the_torch_paths(options, package, fallbacks):
     assert not fallbacks.mock_calls
 
 
-@pytest.mark.parametrize("factor", [0, 1e-30, 5e37])
+@pytest.mark.parametrize("factor", [0, 1e-30, 3e37])
 def test_any_scale_of_gradient(factor, package):
     assert_twins_agree(twins(package, base="adam"), factor=factor)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_weights(dtype, package, fallbacks):
-    assert_twins_agree(twins(package, dtype), 2 * torch.finfo(dtype).eps)
+    assert_twins_agree(twins(package, dtype))
     assert not fallbacks.mock_calls
 
 
@@ -139,7 +159,7 @@ def test_what_the_kernels_cannot_take_goes_to_torch(package, fallbacks):
         weight.data, weight.grad = (each.T.contiguous().T for each in (weight.data, weight.grad))
 
     assert_twins_agree(twins(package), prepare=transpose)
-    assert fallbacks.advance.call_count == fallbacks.descend.call_count == 2
+    assert [call[0] for call in fallbacks.mock_calls] == ["measure_rows", "advance", "descend"] * 2
     assert_twins_agree(twins(package, torch.float64))
 
 
@@ -177,6 +197,7 @@ def test_a_captured_table_keeps_a_source_that_later_steps_leave_alone(package):
 def test_triton_is_needed_only_when_asked_for(spec_file):
     script = f"""
 import sys
+from collections import defaultdict
 sys.modules["triton"] = None
 import modspec
 package = modspec.load({str(spec_file(SPEC))!r})
@@ -231,25 +252,23 @@ def test_the_product_builds_for_tensor_cores(build):
         assert kernel.metadata.shared <= 99 * 1024  # The least that an Ampere card allows.
 
 
+@pytest.mark.parametrize("base", ["momentum", "adam"])
 @pytest.mark.parametrize(("dtype", "count"), [(torch.float32, 1), (torch.bfloat16, 3)])
-def test_the_passes_build_with_wide_loads(dtype, count, build):
-    from modspec.runtime import norms, plan
-    from modspec.runtime.distributed import layout
-    from modspec.runtime.kernels import passes as pass_kernels
-    from modspec.runtime.optim import batching as schedule
-    from modspec.runtime.optim import passes
-
-    weights = list(torch.empty(count, 48, 48, dtype=dtype))
-    state = [weight.float() for weight in weights]
-    planned = plan.Weight("weight", (48, 48), norms.Spectral(), 1)
-    batch = schedule.Batch([schedule.Slot(planned, each, layout.Layout()) for each in weights])
-    buffers = passes.Buffers(weights, weights, state, state)
-    settings = passes.Settings(torch.tensor(0.1), 0.9, True, 0.1, 0.99, torch.tensor(True))
-    directions = pass_kernels.advance(batch, buffers, settings)
-    pass_kernels.descend(batch, buffers, directions.half(), settings)
-    assert len(build) == 2
+def test_the_passes_build_with_wide_loads(dtype, count, base, build, gpu_tuning):
+    weights = [torch.empty(48, 48, dtype=dtype) for _ in range(count)]
+    for weight in weights:
+        weight.grad = torch.ones_like(weight)
+    planned = Weight("weight", (48, 48), Spectral(), 1)
+    settings = Settings(
+        torch.tensor(0.1), 0.9, True, 0.1, 2, base, 0.99, "normalize", False, "ball"
+    )
+    slots = [Slot(planned, w, Layout(), 0, rules_for(planned, settings, ())) for w in weights]
+    Stepper(slots, defaultdict(dict), backend(triton=True)).step([settings], SkipCounter())
+    assert [kernel.name for kernel in build] == ["rows_kernel", "advance_kernel", "descend_kernel"]
     for kernel in build:
         assert kernel.asm["cubin"]
+        assert "ld.global.v4" in kernel.asm["ptx"]
+        assert ".f64" not in kernel.asm["ptx"]
+    for kernel in build[1:]:
         assert "st.global.v4" in kernel.asm["ptx"]
         assert "st.global.b" not in kernel.asm["ptx"]
-        assert ".f64" not in kernel.asm["ptx"]

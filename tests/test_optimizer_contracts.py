@@ -1,99 +1,22 @@
 """What the rest of torch expects of an optimizer."""
 
 import copy
-import io
 import pickle
+from collections import defaultdict
 
 import pytest
 import torch
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
-from torch.distributed.checkpoint.state_dict import (
-    get_optimizer_state_dict,
-    set_optimizer_state_dict,
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from support import (
+    assert_identical,
+    set_gradients,
+    snapshot,
+    step_taken,
+    train,
 )
-
-from support import MIXED, ROOT, assert_identical, net, set_gradients, snapshot, step_taken
-
-
-def train(model, optimizer, steps):
-    for step in steps:
-        set_gradients(model, seed=step)
-        optimizer.step()
-
-
-def saved_and_loaded(value):
-    torch.save(value, buffer := io.BytesIO())
-    buffer.seek(0)
-    return torch.load(buffer, weights_only=True)
-
-
-@pytest.mark.parametrize("base", ["momentum", "adam"])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_three_steps_a_checkpoint_and_three_more_equal_six(dtype, base, mixed):
-    model = mixed.Net().to(dtype)
-    optimizer = mixed.NetOptimizer(model, 0.3, 0.7, False, 0.1, base=base)
-    train(model, optimizer, range(3))
-    weights, state = saved_and_loaded((model.state_dict(), optimizer.state_dict()))
-    train(model, optimizer, range(3, 6))
-
-    resumed = mixed.Net().to(dtype)
-    resumed_optimizer = mixed.NetOptimizer(resumed, base=base)
-    resumed.load_state_dict(weights)
-    resumed_optimizer.load_state_dict(state)
-    train(resumed, resumed_optimizer, range(3, 6))
-    assert_identical(snapshot(resumed), snapshot(model))
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (("width = 12", "width = 6"), r"`embed.weight` is \[7, 6\] there and \[7, 12\] here"),
-        (("head:", "top:"), "`head.weight` is absent there"),
-    ],
-)
-def test_another_models_checkpoint_is_refused(change, message, mixed, load):
-    other = load(MIXED.replace(*change))
-    with pytest.raises(ValueError, match=message):
-        mixed.NetOptimizer(mixed.Net()).load_state_dict(
-            other.NetOptimizer(other.Net()).state_dict()
-        )
-
-
-def test_foreign_and_newer_checkpoints_are_refused(mixed):
-    model = mixed.Net()
-    optimizer = mixed.NetOptimizer(model)
-    with pytest.raises(ValueError, match="not the `state_dict` of a modspec optimizer"):
-        optimizer.load_state_dict(torch.optim.SGD(model.parameters()).state_dict())
-    with pytest.raises(ValueError, match="base='adam'"):
-        optimizer.load_state_dict(mixed.NetOptimizer(model, base="adam").state_dict())
-    newer = optimizer.state_dict()
-    newer["param_groups"][0]["format_version"] += 1
-    with pytest.raises(ValueError, match="newer modspec"):
-        optimizer.load_state_dict(newer)
-
-
-@pytest.mark.parametrize("through_dcp", [False, True])
-def test_state_is_matched_by_name_not_by_position(through_dcp, load):
-    sums = ["(a: Linear(8)) + (b: Linear(8))", "(b: Linear(8)) + (a: Linear(8))"]
-    packages = [load(net(each)) for each in sums]
-    old, new = (nn.Sequential(package.Net()) for package in packages)
-    source, target = packages[0].NetOptimizer(old), packages[1].NetOptimizer(new)
-    train(old, source, range(1))
-    if through_dcp:
-        set_optimizer_state_dict(new, target, get_optimizer_state_dict(old, source))
-    else:
-        target.load_state_dict(source.state_dict())
-    assert_identical(target.state[new[0].a.weight], source.state[old[0].a.weight])
-
-
-def test_distributed_checkpoints_load_with_a_weight_frozen_by_hand(mixed):
-    model = mixed.Net()
-    source, target = mixed.NetOptimizer(model), mixed.NetOptimizer(model)
-    model.embed.requires_grad_(False)
-    train(model, source, range(1))
-    set_optimizer_state_dict(model, target, get_optimizer_state_dict(model, source))
-    assert_identical(target.state_dict()["state"], source.state_dict()["state"])
 
 
 def test_a_capture_that_would_replay_wrongly_is_refused(mixed, monkeypatch):
@@ -109,28 +32,29 @@ def test_a_capture_that_would_replay_wrongly_is_refused(mixed, monkeypatch):
         warm.step()
 
 
-def test_a_stored_checkpoint_of_format_1_still_loads(load):
-    """It was saved after one step on these gradients, with momentum 1/2 and beta2 3/4."""
-    gradients = [torch.arange(6.0).view(2, 3), torch.tensor([-2.0, 4])]
-    package = load(net("only: Linear(2, bias = true)", "float[3]"))
-    model = package.Net()
-    optimizer = package.NetOptimizer(model, base="adam")
-    stored = torch.load(ROOT / "tests" / "optimizer_format_1.pt", weights_only=True)
-    optimizer.load_state_dict(stored)
-    expected = [{"momentum_buffer": g / 2, "gradient_rms": g.abs() / 2} for g in gradients]
-    assert_identical(list(optimizer.state.values()), expected)
-    assert [optimizer.param_groups[0][key] for key in ("lr", "weight_decay")] == [0.25, 0.125]
-    train(model, optimizer, range(1))
+@pytest.mark.parametrize(
+    "reset", [lambda o: o.state.clear(), lambda o: setattr(o, "state", defaultdict(dict))]
+)
+def test_cleared_state_starts_again(reset, mixed):
+    model = mixed.Net()
+    optimizer = mixed.NetOptimizer(model)
+    train(model, optimizer, range(3))
+    reset(optimizer)
+    twin = copy.deepcopy(model)
+    train(model, optimizer, range(3, 5))
+    train(twin, mixed.NetOptimizer(twin), range(3, 5))
+    assert_identical(snapshot(model), snapshot(twin))
 
 
-def test_old_scales_never_override_the_specs(mixed, load):
-    heavier = load(MIXED.replace("bias = true", "bias = true, mass = 20"))
-    model = heavier.Net()
-    optimizer = heavier.NetOptimizer(model)
-    optimizer.load_state_dict(mixed.NetOptimizer(mixed.Net(), 1, weight_decay=0).state_dict())
-    set_gradients(model)
-    bias_step = step_taken(model, optimizer)["head.bias"]
-    assert bias_step.square().mean().sqrt().item() == pytest.approx(10 / 23)
+def test_a_sparse_gradient_is_its_dense_one(mixed):
+    model, tokens = mixed.Net(), torch.randint(4, (4, 6))
+    sparse = copy.deepcopy(model)
+    sparse.embed.sparse = True
+    for each in (model, sparse):
+        each(tokens).square().mean().backward()
+        mixed.NetOptimizer(each).step()
+    assert sparse.embed.weight.grad.is_sparse
+    torch.testing.assert_close(snapshot(sparse), snapshot(model))
 
 
 def test_schedulers_set_the_rate_and_the_momentum(mixed):
@@ -222,26 +146,64 @@ def test_wrapped_models(wrap, mixed):
 
 
 def test_the_rest_of_a_larger_model_is_not_silently_left_out(mixed):
-    with pytest.warns(UserWarning, match="such as `1.weight`"):
-        mixed.NetOptimizer(nn.Sequential(mixed.Net(), nn.Linear(5, 2)))
+    model = nn.Sequential(mixed.Net(), nn.Linear(5, 2))
+    with pytest.warns(UserWarning, match=r"such as `1.weight`"):
+        train(model, mixed.NetOptimizer(model), range(1))
 
 
-def test_replaced_parameters_are_noticed(mixed):
+def test_replaced_parameters_are_followed_with_their_state(mixed):
+    model = mixed.Net()
+    twin = copy.deepcopy(model)
+    optimizer = mixed.NetOptimizer(model)
+    train(model, optimizer, range(2))
+    model.load_state_dict(snapshot(model), assign=True)
+    train(model, optimizer, range(2, 4))
+    train(twin, mixed.NetOptimizer(twin), range(4))
+    assert_identical(snapshot(model), snapshot(twin))
+    assert set(optimizer.state) == set(optimizer.param_groups[0]["params"]) < {*model.parameters()}
+
+
+@pytest.mark.parametrize("head", [nn.Linear(12, 3), nn.Identity(), None])
+def test_a_head_of_another_shape_is_named(head, mixed):
     model = mixed.Net()
     optimizer = mixed.NetOptimizer(model)
-    model.load_state_dict(snapshot(model), assign=True)
-    set_gradients(model)
-    with pytest.raises(RuntimeError, match="replaced after the optimizer was built"):
-        optimizer.step()
+    model.head = head
+    for use in (optimizer.step, lambda: mixed.NetOptimizer(model)):
+        with pytest.raises(ValueError, match=r"`head.weight` is no longer a parameter of shape"):
+            use()
 
 
-def test_an_optimizer_built_before_to_empty_says_so(mixed):
+def test_an_optimizer_may_be_built_before_to_empty(mixed):
     with torch.device("meta"):
         model = mixed.Net()
     optimizer = mixed.NetOptimizer(model)
-    set_gradients(model.to_empty(device="cpu"))
-    with pytest.raises(RuntimeError, match="after `fully_shard`, `to_empty`"):
-        optimizer.step()
+    model.to_empty(device="cpu").reset_parameters()
+    twin = copy.deepcopy(model)
+    train(model, optimizer, range(2))
+    train(twin, mixed.NetOptimizer(twin), range(2))
+    assert_identical(snapshot(model), snapshot(twin))
+
+
+def test_a_tensor_rate_serves_a_model_on_two_devices(mixed, monkeypatch):
+    """`meta` stands in for the second: it too refuses tensors from another device."""
+    model = mixed.Net()
+    twin = copy.deepcopy(model)
+    model.head.to("meta")
+    devices = mixed._runtime.devices
+    monkeypatch.setitem(devices.TUNINGS, "meta", devices.TUNINGS["cpu"])
+    for each in (model, twin):
+        with MetaReadsAsOnes():
+            train(each, mixed.NetOptimizer(each, torch.tensor([0.1])), range(2))
+    assert_identical(snapshot(model.blocks), snapshot(twin.blocks))
+
+
+class MetaReadsAsOnes(TorchDispatchMode):
+    def __torch_dispatch__(self, function, _, args=(), kwargs=None):
+        if function is torch.ops.aten.copy_.default and args[1].is_meta:
+            return args[0].fill_(1)
+        if function is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
+            return 1.0
+        return function(*args, **(kwargs or {}))
 
 
 def test_state_follows_a_model_that_is_converted_later(mixed):

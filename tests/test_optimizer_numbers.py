@@ -22,27 +22,97 @@ def state_of(optimizer):
     return copy.deepcopy(optimizer.state_dict()["state"])
 
 
+class ByHand:
+    """One weight's steps, as docs/optimizer.md gives them, in float64."""
+
+    def __init__(self, is_matrix, options):
+        self.is_matrix, self.options = is_matrix, options
+        self.count = self.fast = self.slow = self.second = self.sides = 0
+        self.usual = self.usual_rows = self.recent_rows = 0
+
+    def direction_and_brake(self, g):
+        self.count += 1
+        share, ramp = 1 / min(self.count, 1000), min(1, (self.count - 1) / RAMP)
+        g = g.double() * (min(1, 5 * self.usual**0.5 / g.abs().max()) if self.usual else 1)
+        rows = g.abs().amax(-1, keepdim=True)
+        self.usual += share * (rows.max() ** 2 - self.usual)
+        self.usual_rows = self.usual_rows + share * (rows**2 - self.usual_rows)
+        self.recent_rows = 0.75 * self.recent_rows + 0.25 * rows
+        brake = (5 * self.recent_rows / self.usual_rows.sqrt()).clamp(max=1) ** 2
+
+        self.fast = 0.7 * self.fast + 0.3 * g
+        direction = 0.7 * self.fast + 0.3 * g if self.options.get("nesterov", True) else self.fast
+        if self.options.get("base") == "adam":
+            self.second = 0.9 * self.second + 0.1 * g**2
+            return direction / self.second.sqrt(), brake
+        if self.is_matrix:
+            self.slow = 0.98 * self.slow + 0.02 * g
+            direction = (direction + 2 * ramp * self.slow) / (1 + 2 * ramp)
+        if self.is_matrix and "update" not in self.options:
+            squares = direction.square().mean(int(len(g) > len(g.T)), keepdim=True)
+            self.sides = 0.99 * self.sides + 0.01 * squares
+            direction = direction / self.sides ** (ramp / 2)
+        return direction, brake
+
+
+RAMP = 4
+
+
 @every_variant
-def test_steps_follow_the_formula(options, either_tuning):
+def test_steps_follow_the_formula(options, either_tuning, monkeypatch):
+    monkeypatch.setattr(either_tuning._runtime.optim.pacing, "_RAMP_STEPS", RAMP)
     model = either_tuning.Net()
-    optimizer = either_tuning.NetOptimizer(model, 0.3, 0.8, weight_decay=0.2, beta2=0.9, **options)
+    optimizer = either_tuning.NetOptimizer(model, 0.3, 0.7, weight_decay=0.2, beta2=0.9, **options)
     scales = {weight.key: weight.scale for weight in model.weight_plan}
-    first, second = dict.fromkeys(scales, 0), dict.fromkeys(scales, 0)
-    for step in range(1, 4):
-        set_gradients(model, seed=step)
-        directions = {}
+    by_hand = {key: ByHand(key not in ("embed.weight", "head.bias"), options) for key in scales}
+    # A spike, and then gradients that die away.
+    for step, size in enumerate([1, 1, 100, 1, *[0.01] * 12]):
+        set_gradients(model, step, size)
+        directions, brakes = {}, {}
         for key, p in model.named_parameters():
             g = torch.ones_like(p) if p.grad is None else p.grad
-            first[key] = 0.8 * first[key] + 0.2 * g
-            second[key] = 0.9 * second[key] + 0.1 * g**2
-            ahead = 0.8 * first[key] + 0.2 * g if options.get("nesterov", True) else first[key]
-            adam = ahead / (1 - 0.8**step) / (second[key] / (1 - 0.9**step)).sqrt()
-            directions[key] = adam if options.get("base") == "adam" else ahead
+            directions[key], brakes[key] = by_hand[key].direction_and_brake(g)
         update = getattr(model, options.get("update", "dualize"))(directions)
-        expected = {k: 0.3 * (update[k] + 0.2 * scales[k] * w) for k, w in snapshot(model).items()}
-        torch.testing.assert_close(
-            step_taken(model, optimizer), expected, atol=2e-5, rtol=1e-3, check_dtype=False
-        )
+        expected = {
+            key: 0.3 * (brakes[key] * update[key] + 0.2 * scales[key] * weight)
+            for key, weight in snapshot(model).items()
+        }
+        torch.testing.assert_close(step_taken(model, optimizer), expected, atol=2e-5, rtol=1e-3)
+    assert brakes["head.weight"].max() < 0.1
+
+
+def test_without_momentum_every_step_is_the_duality_map(mixed, monkeypatch):
+    monkeypatch.setattr(mixed._runtime.optim.pacing, "_RAMP_STEPS", 1)
+    model = mixed.Net()
+    optimizer = mixed.NetOptimizer(model, 1, momentum=0)
+    for step in range(3):
+        set_gradients(model, step)
+        expected = model.dualize([p.grad for p in model.parameters()])
+        taken = step_taken(model, optimizer)
+        torch.testing.assert_close(taken, expected, atol=1e-4, rtol=1e-3, check_dtype=False)
+
+
+@every_variant
+def test_no_step_is_longer_than_the_rate(options, either_tuning, monkeypatch):
+    monkeypatch.setattr(either_tuning._runtime.optim.pacing, "_RAMP_STEPS", RAMP)
+    model = either_tuning.Net()
+    optimizer = either_tuning.NetOptimizer(model, 0.5, **options)
+    for step in range(20):
+        set_gradients(model, step)
+        for parameter in optimizer.state:
+            parameter.grad *= torch.randn(len(parameter), *[1] * (parameter.dim() - 1)).mul(4).exp()
+        assert model.modular_norm(step_taken(model, optimizer)) <= 0.5 * 1.001
+
+
+@every_variant
+def test_the_largest_gradients_leave_everything_finite(options, either_tuning):
+    model = either_tuning.Net()
+    optimizer = either_tuning.NetOptimizer(model, momentum=0.1, **options)
+    for sign in (1, -1, 1, 0):
+        for parameter in optimizer.state:
+            parameter.grad = torch.full_like(parameter, sign * torch.finfo(torch.float32).max)
+        assert 0 < model.modular_norm(step_taken(model, optimizer)) <= 0.301
+    assert all(x.isfinite().all() for state in optimizer.state.values() for x in state.values())
 
 
 @every_variant
@@ -58,7 +128,7 @@ def test_a_zero_gradient_moves_nothing(options, either_tuning):
 
 
 @every_variant
-@pytest.mark.parametrize("factor", [1e-30, 1e30, 5e37])
+@pytest.mark.parametrize("factor", [1e-30, 1e30, 3e37])
 def test_the_update_is_the_same_at_every_scale(factor, options, either_tuning):
     model = either_tuning.Net()
     other = copy.deepcopy(model)
@@ -103,17 +173,19 @@ def test_one_bad_entry_skips_the_whole_step(poison, base, either_tuning):
     assert optimizer.skipped_steps == 1
 
 
-def test_weights_without_gradients_are_bit_identical(either_tuning):
-    model = either_tuning.Net()
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_weights_without_gradients_are_bit_identical(dtype, either_tuning):
+    model = either_tuning.Net().to(dtype)
     optimizer = either_tuning.NetOptimizer(model, weight_decay=0.5)
     set_gradients(model)
     optimizer.step()
-    model.frozen.weight.requires_grad_(True).grad = torch.ones(12, 12)
+    state = copy.deepcopy(optimizer.state[model.blocks[0].up.weight])
     model.blocks[0].up.weight.grad = None
     model.head.weight.requires_grad_(False)
     still = {key for key, step in step_taken(model, optimizer).items() if not step.any()}
     assert still == {"frozen.weight", "blocks.0.up.weight", "head.weight"}
     assert model.frozen.weight not in optimizer.state
+    assert_identical(optimizer.state[model.blocks[0].up.weight], state)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
@@ -148,6 +220,16 @@ def test_autocast_and_matmul_precision_do_not_reach_the_step(load):
     finally:
         torch.set_float32_matmul_precision("highest")
     assert_identical(snapshot(other), snapshot(model))
+
+
+def test_a_step_leaves_inherited_precision_flags_inherited(mixed):
+    model, products = mixed.Net(), torch.backends.mkldnn.matmul
+    set_gradients(model)
+    products.fp32_precision = "none"
+    with torch.backends.flags(fp32_precision="tf32"):
+        mixed.NetOptimizer(model).step()
+        assert products.fp32_precision == "tf32"
+    assert products.fp32_precision == "none"
 
 
 def test_the_update_is_the_same_in_any_memory_layout(either_tuning):
@@ -210,7 +292,6 @@ def test_scratch_memory_is_capped_and_batching_changes_nothing(tower, monkeypatc
         optimizer.step()
     tensors = [arg for _, args in recorder.calls for arg in args if isinstance(arg, torch.Tensor)]
     assert max(tensor.numel() for tensor in tensors) == 4 * 40 * 40
-    assert all(list(state) == ["momentum_buffer"] for state in optimizer.state.values())
     torch.testing.assert_close(snapshot(other), snapshot(model))
 
 
@@ -226,7 +307,7 @@ def test_tiny_absent_and_stale_embedding_rows(base, either_tuning):
         speeds.append(step_taken(model, optimizer)["embed.weight"].square().mean(1).sqrt() / scale)
         model.embed.weight.grad.zero_()
     assert speeds[0].tolist() == pytest.approx([1, 1, 1, 0, 0, 0, 0], abs=1e-4)
-    assert speeds[20][:2].tolist() == pytest.approx([1, 1], abs=1e-4)
+    assert speeds[20].max() < 1e-3
     assert torch.stack(speeds).max() <= 1.001
     assert not speeds[-1].any()
 

@@ -1,17 +1,26 @@
 """The fast duality map against an SVD, and its coefficients against a linear programme."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from scipy.optimize import linprog
 
+from modspec.primitives.base import Norm
+from modspec.runtime.devices import TUNINGS
 from modspec.runtime.linalg.coefficients import best_quintic, best_rational
 from modspec.runtime.linalg.polar import Method, orthogonalize_
-from modspec.runtime.norms import Spectral
+from modspec.runtime.norms import PerTap, Spectral
 from support import with_spectrum
 
 # One for each method: tiny, quintic, Gram form, and rational with uneven panels.
 SHAPES = [(6, 20), (64, 64), (48, 200), (200, 48), (150, 150), (130, 300), (300, 270)]
+
+
+@pytest.fixture(autouse=True)
+def _without_bfloat16(monkeypatch):
+    monkeypatch.setitem(TUNINGS, "cpu", replace(TUNINGS["cpu"], fast_bfloat16=False))
 
 
 def hard_matrices(rows, columns):
@@ -58,6 +67,16 @@ def test_half_precision_on_badly_conditioned_matrices(shape, gpu_tuning):
     assert orthogonalize_(gradients.clone(), Method()).dtype == torch.float16
     norms, efficiencies = norms_and_efficiencies(gradients)
     assert 0.98 <= norms.min() <= norms.max() <= 1.01
+    assert efficiencies.min() >= 0.95
+
+
+@pytest.mark.parametrize("shape", [(80, 80), (96, 140), (200, 150)], ids=str)
+def test_bfloat16_on_badly_conditioned_matrices(shape, monkeypatch):
+    monkeypatch.setitem(TUNINGS, "cpu", replace(TUNINGS["cpu"], fast_bfloat16=True))
+    gradients = hard_matrices(*shape)
+    assert orthogonalize_(gradients.clone(), Method()).dtype == torch.bfloat16
+    norms, efficiencies = norms_and_efficiencies(gradients)
+    assert 0.97 <= norms.min() <= norms.max() <= 1.001
     assert efficiencies.min() >= 0.95
 
 
@@ -119,3 +138,22 @@ def test_rationals_equioscillate_and_so_are_the_best(poles, floor):
     turns = np.flatnonzero(np.diff(np.sign(np.diff(values)))) + 1
     extremes = [values[0], *values[turns], values[-1]]
     assert extremes == pytest.approx([values[0], 1] * (poles + 1), abs=1e-6)
+
+
+def test_batch_axes_stack_separate_matrices():
+    norm, stack = Spectral(batch_axes=1), torch.randn(4, 6, 10)
+    identities = torch.eye(16).repeat(4, 1, 1)
+    assert norm.measure(identities) / norm.radius(identities.shape) == pytest.approx(1)
+    left, _, right = torch.linalg.svd(stack, full_matrices=False)
+    torch.testing.assert_close(norm.dualize(stack).float(), left @ right)
+    fast = norm.dualize_stack_(stack[None].clone(), Method())[0]
+    torch.testing.assert_close(fast, left @ right, atol=1e-3, rtol=0)
+    kernels = torch.randn(4, 6, 10, 3)
+    alone = torch.stack([PerTap(2).dualize(kernel) for kernel in kernels])
+    torch.testing.assert_close(PerTap(2, batch_axes=1).dualize(kernels), alone)
+
+
+def test_the_compiler_refuses_a_norm_that_the_runtime_lacks():
+    assert eval(str(Norm(kind="Spectral", slices=2, batch_axes=1))) == Spectral(2, 1)
+    with pytest.raises(ValueError, match="Spectrall"):
+        Norm(kind="Spectrall")

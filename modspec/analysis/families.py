@@ -25,6 +25,18 @@ class Family:
     def starts(self) -> list[float]:
         return _rolled([member.start for member in self.members])
 
+    @property
+    def arguments(self) -> dict[str, list[float]]:
+        """Those of the runtime's `Weight` that differ from its defaults."""
+        bound, planned = self.members[0].bound, _rolled([member.norm for member in self.members])
+        arguments = {
+            "scale": self.scales,
+            "bound": [bound] if bound else [],
+            "start": self.starts if self.starts != [1] else [],
+            "planned": planned if planned != self.starts else [],
+        }
+        return {name: values for name, values in arguments.items() if values}
+
 
 def _rolled(values: list[float]) -> list[float]:
     """One value if the copies agree but for rounding, and else each one's."""

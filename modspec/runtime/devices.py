@@ -1,4 +1,4 @@
-"""What differs between devices. Choices rest on device and shape alone, so every rank agrees."""
+"""What differs between devices. Choices rest on the hardware and the shape, never on a timing."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,8 @@ class Tuning:
     tensor_cores: bool = False
     """Products are fastest in float16, and may be rounded to its precision even in float32."""
     fast_cholesky: bool = False
+    fast_bfloat16: bool = False
+    """The processor multiplies in bfloat16 several times as fast as in float32."""
     cache_elements: int | None = None
     """Iterating on this many elements at a time keeps them in the processor's cache."""
     asynchronous: bool = False
@@ -22,7 +24,12 @@ class Tuning:
 
 
 TUNINGS = {
-    "cpu": Tuning(batch_elements=2**20 * 5 // 2, fast_cholesky=True, cache_elements=2**18),
+    "cpu": Tuning(
+        batch_elements=2**20 * 5 // 2,
+        fast_cholesky=True,
+        fast_bfloat16=bool(torch.cpu.get_capabilities().get("avx512_bf16")),
+        cache_elements=2**18,
+    ),
     "cuda": Tuning(batch_elements=2**27, tensor_cores=True, asynchronous=True),
 }
 
@@ -53,11 +60,14 @@ def stated_precision(device: torch.device) -> Iterator[None]:
     """Stop autocast and `set_float32_matmul_precision` from turning products into bfloat16."""
     cpu_products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before = cpu_products.fp32_precision
-    if before in ("bf16", "tf32"):
+    if is_lowered := before in ("bf16", "tf32"):
+        # Reading the flag gives the value that it inherits, which must not be pinned on it.
+        cpu_products.fp32_precision = "none"
+        before = "none" if cpu_products.fp32_precision == before else before
         cpu_products.fp32_precision = "ieee"
     try:
         with torch.autocast(device.type, enabled=False):
             yield
     finally:
-        if before in ("bf16", "tf32"):
+        if is_lowered:
             cpu_products.fp32_precision = before

@@ -9,7 +9,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from .linalg.bounds import Confinement, confine_
+from .devices import working_dtype
+from .linalg.bounds import Confinement, confine_, power_iteration
 from .linalg.polar import Method, orthogonalize_, spectral_normalize_
 from .linalg.scaling import divide_by_peak_, divisor, unit_rows_
 
@@ -35,6 +36,14 @@ class Norm(ABC):
 
     @abstractmethod
     def measure(self, weight: Tensor) -> Tensor: ...
+
+    def estimate(self, weight: Tensor) -> Tensor:
+        """`measure`, in a few passes over the weight."""
+        return self.measure(weight)
+
+    def rank(self, shape: Sequence[int]) -> int:
+        """The sum of squares of a weight whose rows, or singular values, all have plain norm 1."""
+        return math.prod(shape[: self.row_axes(shape)])
 
     @abstractmethod
     def dual(self, gradient: Tensor) -> Tensor: ...
@@ -85,6 +94,12 @@ class Spectral(Norm):
 
     def measure(self, weight: Tensor) -> Tensor:
         return self._singular_values(weight).max()
+
+    def estimate(self, weight: Tensor) -> Tensor:
+        return power_iteration(self.matrices(weight.to(working_dtype(weight))[None])[0]).max()
+
+    def rank(self, shape: Sequence[int]) -> int:
+        return math.prod(shape) // max(self.sides(shape))
 
     def dual(self, gradient: Tensor) -> Tensor:
         return self._singular_values(gradient).sum()

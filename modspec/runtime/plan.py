@@ -3,8 +3,14 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
+from torch import Tensor, nn
+
+from .distributed.layout import whole
 from .norms import Norm
+
+_HALF_PRECISION = 1.01  # Rounding to bfloat16 can raise a norm by nearly this factor.
 
 
 @dataclass(frozen=True)
@@ -19,10 +25,35 @@ class Weight:
     """The norm that the optimizer keeps it within."""
     start: float = 1.0
     """What its first value is multiplied by: the norm that it starts at, unless it is a bias."""
+    planned: float | None = None
+    """The norm that the scales are planned for, if that is not `start`."""
 
     @property
     def radius(self) -> float:
         return self.norm.radius(self.shape)
+
+    @property
+    def is_bias(self) -> bool:
+        return self.key.rpartition(".")[2] == "bias"
+
+    def find(self, model: nn.Module) -> Tensor | None:
+        """What the model now has under this key."""
+        try:
+            found = attrgetter(self.key)(model)
+        except AttributeError:
+            return None
+        return found if isinstance(found, Tensor) else None
+
+    def check_bound(self, frozen: Tensor) -> None:
+        """No step brings a frozen weight back within its bound, so it must start there."""
+        if self.bound is None or frozen.is_meta or frozen.shape != self.shape:
+            return
+        norm = float(self.norm.measure(whole(frozen.detach()))) / self.radius
+        if not norm <= self.bound * _HALF_PRECISION:
+            raise ValueError(
+                f"`{self.key}` is frozen at norm {norm:.3g}, above its `bound` of {self.bound:g}, "
+                "on which the verdict rests; rescale it, or change the bound in the spec"
+            )
 
 
 def repeated(
@@ -33,11 +64,12 @@ def repeated(
     scale: float | Sequence[float],
     bound: float | None = None,
     start: float | Sequence[float] = 1.0,
+    planned: float | Sequence[float] | None = None,
 ) -> list[Weight]:
-    """The copies of a weight inside repeats, with one scale and start for all or one for each."""
+    """The copies of a weight inside repeats, with one value for all or one for each."""
     keys = [pattern.format(*index) for index in itertools.product(*indices)]
-    scales, starts = (x if isinstance(x, Sequence) else [x] * len(keys) for x in (scale, start))
+    columns = (x if isinstance(x, Sequence) else [x] * len(keys) for x in (scale, start, planned))
     return [
-        Weight(key, shape, norm, own_scale, bound, own_start)
-        for key, own_scale, own_start in zip(keys, scales, starts, strict=True)
+        Weight(key, shape, norm, own_scale, bound, own_start, own_plan)
+        for key, own_scale, own_start, own_plan in zip(keys, *columns, strict=True)
     ]

@@ -2,55 +2,74 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..optim.batching import Batch, Round
+from .collectives import all_gather, all_reduce, all_to_all
 from .layout import Layout
 
-Transform = Callable[[Batch, Tensor], Tensor]
 Stacks = list[list[Tensor]]
-"""For each rank of a group, one tensor for each of some batches."""
+"""Some tensors for each rank of a group."""
 Shapes = list[list[list[int]]]
 
 
-def transform_on_owners(work: Round, stacks: Stacks, transform: Transform) -> Stacks:
-    """Given this rank's part of every batch in the round, return its part of every result.
+class Job(NamedTuple):
+    """Work on a stack of whole weights, which one rank does for all."""
+
+    part: Tensor
+    """What this rank holds of the stack."""
+    shape: Sequence[int]
+    """Of one whole weight."""
+    transform: Callable[[Tensor], Tensor]
+    state: Sequence[Tensor] = ()
+    """Tensors that `transform` changes, of which every rank keeps a whole copy."""
+
+
+def transform_on_owners(layout: Layout, jobs: Sequence[Sequence[Job]]) -> Stacks:
+    """Given the jobs that each rank owns, return this rank's part of every result.
 
     It takes two collectives among the shards and one among the replicas, however many weights.
     """
-    layout = work.layout
-    example = next(stack for owned in stacks for stack in owned)
+    if layout.rank_count == 1:
+        return [[job.transform(job.part) for job in jobs[0]]]
+    example = next(job.part for owned in jobs for job in owned)
     first = layout.replica * layout.shard_count
-    mine, ours = work.owned[first + layout.shard], stacks[first : first + layout.shard_count]
+    mine = jobs[first + layout.shard]
+    states = [[tensor for job in owned for tensor in job.state] for owned in jobs]
+    parts = [[job.part for job in owned] for owned in jobs]
+    expected = _shapes([a + b for a, b in zip(parts, states, strict=True)])
 
     if layout.shards is None:
-        results = [[transform(batch, stack) for batch, stack in zip(mine, ours[0], strict=True)]]
+        results = [[job.transform(job.part) for job in mine] + states[first]]
     else:
-        axis = layout.axis + 1
-        shards = range(layout.shard_count)
-        incoming = [[_shard_shape(batch, layout, shard) for batch in mine] for shard in shards]
-        parts = _all_to_all(ours, incoming, layout.shards, example)
+        axis, shards = layout.axis + 1, range(layout.shard_count)
+        ours = slice(first, first + layout.shard_count)
+        incoming = [[_shard_shape(job, layout, shard) for job in mine] for shard in shards]
+        arrived = _all_to_all(parts[ours], incoming, layout.shards, example)
         pieces = [
-            transform(batch, torch.cat([sent[number] for sent in parts], axis)).split_with_sizes(
-                layout.shard_lengths(batch.shape[layout.axis]), axis
+            job.transform(torch.cat([sent[number] for sent in arrived], axis)).split_with_sizes(
+                layout.shard_lengths(job.shape[layout.axis]), axis
             )
-            for number, batch in enumerate(mine)
+            for number, job in enumerate(mine)
         ]
-        outgoing = [[cut[shard] for cut in pieces] for shard in shards]
-        results = _all_to_all(outgoing, _shapes(ours), layout.shards, example)
+        outgoing = [[cut[s] for cut in pieces] + states[first + layout.shard] for s in shards]
+        results = _all_to_all(outgoing, expected[ours], layout.shards, example)
+    if layout.replicas is not None:
+        results = _share(results, expected, layout.replicas, example)
 
-    if layout.replicas is None:
-        return results
-    return _share(results, _shapes(stacks), layout.replicas, example)
+    for owned, state, received in zip(jobs, states, results, strict=True):
+        if state:
+            torch._foreach_copy_(state, received[len(owned) :])
+    return [received[: len(owned)] for owned, received in zip(jobs, results, strict=True)]
 
 
-def _shard_shape(batch: Batch, layout: Layout, shard: int) -> list[int]:
-    shape = list(batch.shape)
+def _shard_shape(job: Job, layout: Layout, shard: int) -> list[int]:
+    shape = list(job.shape)
     shape[layout.axis] = layout.shard_lengths(shape[layout.axis])[shard]
-    return [len(batch.parameters), *shape]
+    return [len(job.part), *shape]
 
 
 def _shapes(stacks: Stacks) -> Shapes:
@@ -80,9 +99,7 @@ def _all_to_all(
 ) -> Stacks:
     sent_counts, received_counts = _counts(_shapes(outgoing)), _counts(incoming)
     sent = _packed(outgoing, example.new_empty(sum(sent_counts)))
-    received = example.new_empty(sum(received_counts))
-    dist.all_to_all_single(received, sent, received_counts, sent_counts, group)
-    return _views(received, incoming)
+    return _views(all_to_all(sent, sent_counts, received_counts, group), incoming)
 
 
 def _share(ours: Stacks, shapes: Shapes, group: "dist.ProcessGroup", example: Tensor) -> Stacks:
@@ -94,13 +111,11 @@ def _share(ours: Stacks, shapes: Shapes, group: "dist.ProcessGroup", example: Te
     # A gather pads every replica's part to the longest. A sum over zeros sends everything twice,
     # which is less where one matrix dwarfs the rest, or where most replicas own nothing.
     if max(counts) * len(counts) <= 2 * sum(counts):
-        received = example.new_empty(len(counts), max(counts)).unbind()
-        dist.all_gather(list(received), _packed(ours, example.new_empty(max(counts))), group)
+        received = all_gather(_packed(ours, example.new_empty(max(counts))), group).unbind()
     else:
         total = example.new_zeros(sum(counts))
-        received = total.split_with_sizes(counts)
-        _packed(ours, received[group.rank()])
-        dist.all_reduce(total, group=group)
+        _packed(ours, total.split_with_sizes(counts)[group.rank()])
+        received = all_reduce(total, group).split_with_sizes(counts)
     return [
         owned
         for flat, replica in zip(received, by_replica, strict=True)

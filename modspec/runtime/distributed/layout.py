@@ -50,6 +50,11 @@ class Layout:
         full = -(-length // self.shard_count)
         return [max(0, min(full, length - full * shard)) for shard in range(self.shard_count)]
 
+    def own_part(self, tensor: Tensor, axis: int) -> Tensor:
+        """This rank's slice of a whole tensor, which has the sharded axis at `axis`."""
+        lengths = self.shard_lengths(tensor.shape[axis])
+        return tensor.narrow(axis, sum(lengths[: self.shard]), lengths[self.shard])
+
 
 def is_distributed(tensor: Tensor) -> "TypeGuard[DTensor]":
     # Importing DTensor takes most of a second, and whoever holds one has already done so.
@@ -59,6 +64,30 @@ def is_distributed(tensor: Tensor) -> "TypeGuard[DTensor]":
 
 def local(tensor: Tensor) -> Tensor:
     return tensor.to_local() if is_distributed(tensor) else tensor
+
+
+@torch.no_grad()
+def placed_like(weight: Tensor, part: Tensor) -> Tensor:
+    """The inverse of `local`, for a tensor that is spread as `weight` is."""
+    if not is_distributed(weight):
+        return part
+    # `from_local` would move an offloaded part to the mesh's device.
+    placed = torch.empty_like(weight, dtype=part.dtype)
+    local(placed).set_(part)  # type: ignore[call-overload]
+    return placed
+
+
+def part_for(weight: Tensor, layout: Layout, tensor: Tensor) -> Tensor:
+    """What lines up with this rank's part of `weight`, however `tensor` is spread or summed."""
+    if (
+        is_distributed(tensor)
+        and is_distributed(weight)
+        and tensor.device_mesh == weight.device_mesh
+    ):
+        if tensor.placements != weight.placements:
+            tensor = tensor.redistribute(placements=weight.placements)
+        return tensor.to_local()
+    return layout.own_part(whole(tensor), layout.axis) if layout.shards else whole(tensor)
 
 
 def whole(tensor: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
-"""`passes.py` as Triton kernels: one launch and one trip through memory for a whole batch.
+"""`optim/passes.py` as Triton kernels: one launch and one trip through memory for a whole batch.
 
-A kernel finds its tensors in a table of addresses, with one row for each kind of tensor.
+The state is stacked already. A kernel finds weights and gradients in a table of addresses.
 """
 
 # Triton may be absent, and its language has no static types.
 # mypy: disable-error-code="import-not-found, import-untyped, no-untyped-def, untyped-decorator"
 
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -15,14 +16,19 @@ from torch import Tensor
 
 from ..optim import passes
 from ..optim.batching import Batch
-from ..optim.passes import Buffers, Settings
+from ..optim.rules import Rule, slow_momentum
+from ..optim.rules.adam import Adam
+from ..optim.rules.momentum import Momentum
+from ..optim.step import Gradients, Step
 from .addresses import AddressTable
 from .product import reachable
 
 _BLOCK = 1024
 _TYPES = {torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16}
+_FUSED = (Momentum.local, slow_momentum.SlowMomentum.local, Adam.local, Rule.local)
 _LARGEST = tl.constexpr(torch.finfo(torch.float32).max)
 _TINY = tl.constexpr(torch.finfo(torch.float32).tiny)
+_INFINITY = tl.constexpr(torch.inf)
 _tables: WeakKeyDictionary[Batch, dict[str, AddressTable]] = WeakKeyDictionary()
 
 
@@ -35,16 +41,58 @@ def _tensor(table, entry, TYPE: tl.constexpr, ALIGNED: tl.constexpr):
 
 
 @triton.jit
+def _entries(SIZE: tl.constexpr, BLOCK: tl.constexpr):
+    """This program's weight, its entries' places in that weight, and their places in a stack."""
+    BLOCKS: tl.constexpr = (SIZE + BLOCK - 1) // BLOCK
+    member = tl.program_id(0) // BLOCKS
+    offsets = tl.program_id(0) % BLOCKS * BLOCK + tl.arange(0, BLOCK)
+    return member, offsets, member.to(tl.int64) * SIZE + offsets
+
+
+@triton.jit
+def _larger(a, b):  # `tl.max` runs in the interpreter only if that was on when Triton was imported.
+    return tl.maximum(a, b)
+
+
+@triton.jit
+def rows_kernel(
+    table,
+    sizes,
+    stride,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    TYPE: tl.constexpr,
+    ALIGNED: tl.constexpr,
+    HEIGHT: tl.constexpr,
+    WIDTH: tl.constexpr,
+):
+    BLOCKS: tl.constexpr = (ROWS + HEIGHT - 1) // HEIGHT
+    member = tl.program_id(0) // BLOCKS
+    rows = tl.program_id(0) % BLOCKS * HEIGHT + tl.arange(0, HEIGHT)
+    starts = _tensor(table, member, TYPE, ALIGNED) + rows[:, None] * COLUMNS
+    largest = tl.full((HEIGHT, WIDTH), 0, tl.float32)
+    for start in range(0, COLUMNS, WIDTH):
+        columns = start + tl.arange(0, WIDTH)[None, :]
+        inside = (rows[:, None] < ROWS) & (columns < COLUMNS)
+        entries = tl.abs(tl.load(starts + columns, inside, 0.0).to(tl.float32))
+        largest = tl.maximum(largest, tl.where(entries <= _LARGEST, entries, _INFINITY))
+    tl.store(sizes + member * stride + rows, tl.reduce(largest, 1, _larger), rows < ROWS)
+
+
+@triton.jit
 def advance_kernel(
     table,
     directions,
-    proceed,
-    count,
-    momentum,
-    momentum_rest,
-    root_beta2,
-    root_beta2_rest,
+    momenta,
+    others,
+    lives,
+    clips,
+    ramps,
+    share,
+    other_share,
+    slow_factor,
     NESTEROV: tl.constexpr,
+    SLOW: tl.constexpr,
     ADAM: tl.constexpr,
     GUARDED: tl.constexpr,
     SIZE: tl.constexpr,
@@ -52,124 +100,182 @@ def advance_kernel(
     ALIGNED: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    BLOCKS: tl.constexpr = (SIZE + BLOCK - 1) // BLOCK
-    member = tl.program_id(0) // BLOCKS
-    offsets = tl.program_id(0) % BLOCKS * BLOCK + tl.arange(0, BLOCK)
+    """`others` is the slow momentum or Adam's RMS, of which a weight has one at most."""
+    member, offsets, places = _entries(SIZE, BLOCK)
     live = offsets < SIZE
     if GUARDED:
-        live = offsets < SIZE * tl.load(proceed).to(tl.int32)
+        live = offsets < SIZE * tl.load(lives + member).to(tl.int32)
 
     gradient = tl.load(_tensor(table, member, TYPE, ALIGNED) + offsets, live, 0.0).to(tl.float32)
-    momenta = _tensor(table, count + member, tl.float32, ALIGNED) + offsets
-    direction = momentum * tl.load(momenta, live, 0.0) + momentum_rest * gradient
-    tl.store(momenta, direction, live)
+    gradient *= tl.load(clips + member)
+    direction = tl.load(momenta + places, live, 0.0)
+    direction += share * (gradient - direction)
+    tl.store(momenta + places, direction, live)
     if NESTEROV:
-        direction = momentum * direction + momentum_rest * gradient
+        direction += share * (gradient - direction)
+    if SLOW:
+        slow = tl.load(others + places, live, 0.0)
+        slow += other_share * (gradient - slow)
+        tl.store(others + places, slow, live)
+        factor = slow_factor * tl.load(ramps + member)
+        direction += factor / (1 + factor) * (slow - direction)
     if ADAM:
-        roots = _tensor(table, 2 * count + member, tl.float32, ALIGNED) + offsets
-        old, new = root_beta2 * tl.load(roots, live, 0.0), root_beta2_rest * tl.abs(gradient)
+        old = tl.sqrt(1 - other_share) * tl.load(others + places, live, 0.0)
+        new = tl.sqrt(other_share) * tl.abs(gradient)
         # Their hypotenuse, without squares that could overflow.
         larger = tl.maximum(old, new)
         ratio = tl.minimum(old, new) / tl.where(larger > 0, larger, 1.0)
         rms = larger * tl.sqrt(1 + ratio * ratio)
-        tl.store(roots, rms, live)
-        vanished = tl.minimum(rms, 1.0) * 1024 < _TINY  # As in `scaling.divisor`.
+        tl.store(others + places, rms, live)
+        vanished = rms <= _TINY  # As in `scaling.divisor`.
         direction = tl.where(vanished, 0.0, direction / tl.where(vanished, 1.0, rms))
         direction = tl.minimum(tl.maximum(direction, -_LARGEST), _LARGEST)
-    tl.store(directions + member.to(tl.int64) * SIZE + offsets, direction, offsets < SIZE)
+    tl.store(directions + places, direction, offsets < SIZE)
 
 
 @triton.jit
 def descend_kernel(
     table,
     updates,
-    proceed,
-    step_sizes,
+    errors,
+    lengths,
+    stride,
+    rates,
     decay,
-    GUARDED: tl.constexpr,
+    COMPENSATED: tl.constexpr,
+    COLUMNS: tl.constexpr,
     SIZE: tl.constexpr,
     TYPE: tl.constexpr,
     ALIGNED: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    BLOCKS: tl.constexpr = (SIZE + BLOCK - 1) // BLOCK
-    member = tl.program_id(0) // BLOCKS
-    offsets = tl.program_id(0) % BLOCKS * BLOCK + tl.arange(0, BLOCK)
-    live = offsets < SIZE
-    if GUARDED:
-        live = offsets < SIZE * tl.load(proceed).to(tl.int32)
+    member, offsets, places = _entries(SIZE, BLOCK)
+    rate = tl.load(rates + member)
+    live = offsets < SIZE * (rate > 0).to(tl.int32)
 
     weights = _tensor(table, member, TYPE, ALIGNED) + offsets
     weight = tl.load(weights, live, 0.0).to(tl.float32)
-    update = tl.load(updates + member.to(tl.int64) * SIZE + offsets, live, 0.0).to(tl.float32)
-    weight -= tl.load(step_sizes + member) * (update + decay * weight)
-    tl.store(weights, weight.to(TYPE), live)
+    update = tl.load(updates + places, live, 0.0).to(tl.float32)
+    update *= tl.load(lengths + member * stride + offsets // COLUMNS, live, 0.0)
+    update += decay * rate * weight
+    if COMPENSATED:
+        update -= tl.load(errors + places, live, 0.0)
+    exact = weight - update
+    rounded = exact.to(TYPE)
+    tl.store(weights, rounded, live)
+    if COMPENSATED:
+        tl.store(errors + places, exact - rounded.to(tl.float32), live)
 
 
-def advance(batch: Batch, buffers: Buffers, settings: Settings) -> Tensor:
-    """As `passes.advance`."""
-    tensors = [*buffers.gradients, *buffers.momenta, *buffers.rms]
-    found = _addresses(batch, "advance", tensors)
-    if found is None or len({gradient.dtype for gradient in buffers.gradients}) > 1:
-        return passes.advance(batch, buffers, settings)
-    table, aligned = found
-    first, count = buffers.gradients[0], len(buffers.gradients)
-    directions = first.new_empty(count, *first.shape, dtype=batch.dtype)
+def measure_rows(batch: Batch, gradients: Gradients, sizes: Tensor) -> None:
+    """As `passes.measure_rows`."""
+    first = gradients.parts[0]
+    found = _addresses(batch, "rows", gradients.parts) if _suits(sizes, first) else None
+    if found is None:
+        passes.measure_rows(batch, gradients, sizes)
+        return
+    rows = sizes[0].numel()
+    columns = first.numel() // rows
+    width = min(_BLOCK, triton.next_power_of_2(columns))
+    height = min(4 * _BLOCK // width, triton.next_power_of_2(rows))
     with torch.cuda.device(first.get_device()):
-        advance_kernel[count * triton.cdiv(first.numel(), _BLOCK),](
-            table,
+        rows_kernel[len(sizes) * triton.cdiv(rows, height),](
+            found.table,
+            sizes,
+            sizes.stride(0),
+            ROWS=rows,
+            COLUMNS=columns,
+            TYPE=_TYPES[first.dtype],
+            ALIGNED=found.is_aligned,
+            HEIGHT=height,
+            WIDTH=width,
+        )
+
+
+def advance(step: Step) -> Tensor:
+    """As `passes.advance`, for the rules that come with modspec."""
+    batch, settings, gradients = step.batch, step.settings, step.given.parts
+    is_fused = all(type(rule).local in _FUSED for rule in batch.rules)
+    found = _addresses(batch, "advance", gradients) if is_fused else None
+    if found is None:
+        return passes.advance(step)
+    momenta, first = step.state["momentum_buffer"], gradients[0]
+    slow, rms = step.state.get("slow_momentum_buffer"), step.state.get("gradient_rms")
+    directions = torch.empty_like(momenta)
+    with torch.cuda.device(first.get_device()):
+        advance_kernel[len(gradients) * triton.cdiv(first.numel(), _BLOCK),](
+            found.table,
             directions,
-            table if settings.proceed is None else settings.proceed.to(batch.device),
-            count,
-            float(settings.momentum),
+            momenta,
+            next(each for each in (slow, rms, momenta) if each is not None),
+            step.ramp if step.live is None else step.live,
+            step.each(step.pace.clips),
+            step.ramp,
             float(1 - settings.momentum),
-            float(settings.beta2**0.5),
-            float((1 - settings.beta2) ** 0.5),
+            float(1 - (slow_momentum.BETA if rms is None else settings.beta2)),
+            float(slow_momentum.slow_factor(settings)),
             NESTEROV=settings.nesterov,
-            ADAM=bool(buffers.rms),
-            GUARDED=settings.proceed is not None,
+            SLOW=slow is not None,
+            ADAM=rms is not None,
+            GUARDED=step.live is not None,
             SIZE=first.numel(),
             TYPE=_TYPES[first.dtype],
-            ALIGNED=aligned,
+            ALIGNED=found.is_aligned,
             BLOCK=_BLOCK,
         )
     return directions
 
 
-def descend(batch: Batch, buffers: Buffers, updates: Tensor, settings: Settings) -> None:
+def descend(step: Step, updates: Tensor, lengths: Tensor, rates: Tensor) -> None:
     """As `passes.descend`."""
-    found = _addresses(batch, "descend", buffers.weights)
+    weights = step.weights
+    first, errors = weights[0], step.state.get(passes.ROUNDING_ERROR)
+    found = _addresses(step.batch, "weights", weights) if _suits(lengths, first) else None
     if found is None:
-        passes.descend(batch, buffers, updates, settings)
+        passes.descend(step, updates, lengths, rates)
         return
-    table, aligned = found
-    first, count = buffers.weights[0], len(buffers.weights)
     with torch.cuda.device(first.get_device()):
-        descend_kernel[count * triton.cdiv(first.numel(), _BLOCK),](
-            table,
+        descend_kernel[len(weights) * triton.cdiv(first.numel(), _BLOCK),](
+            found.table,
             updates.contiguous(),
-            table if settings.proceed is None else settings.proceed.to(batch.device),
-            (batch.step_sizes * settings.lr).float(),
-            float(settings.weight_decay / batch.radius),
-            GUARDED=settings.proceed is not None,
+            lengths if errors is None else errors,
+            lengths,
+            lengths.stride(0),
+            step.each(rates),
+            float(step.settings.weight_decay),
+            COMPENSATED=errors is not None,
+            COLUMNS=first.numel() // lengths[0].numel(),
             SIZE=first.numel(),
             TYPE=_TYPES[first.dtype],
-            ALIGNED=aligned,
+            ALIGNED=found.is_aligned,
             BLOCK=_BLOCK,
         )
     # Autograd cannot see the kernel, and must still refuse a graph made with the old weights.
-    torch.autograd.graph.increment_version(batch.parameters)
+    torch.autograd.graph.increment_version(step.batch.parameters)
 
 
-def _addresses(batch: Batch, purpose: str, tensors: list[Tensor]) -> tuple[Tensor, bool] | None:
-    """The table of `tensors` and whether all are aligned; None if the kernels cannot take them."""
+def _suits(rows: Tensor, weight: Tensor) -> bool:
+    """Whether the kernels can index this stack of a number for each row."""
+    return rows.device == weight.device and rows.dtype == torch.float32 and rows[0].is_contiguous()
+
+
+class _Addresses(NamedTuple):
+    table: Tensor
+    is_aligned: bool
+
+
+def _addresses(batch: Batch, purpose: str, tensors: list[Tensor]) -> _Addresses | None:
+    """None if the kernels cannot take these tensors."""
+    first = tensors[0]
     if not (
-        reachable(tensors[0])
-        and 0 < tensors[0].numel() < 2**31 - _BLOCK
-        and all(tensor.dtype in _TYPES and tensor.is_contiguous() for tensor in tensors)
+        reachable(first)
+        and batch.dtype == torch.float32
+        and 0 < first.numel() < 2**31 - 4 * _BLOCK
+        and first.dtype in _TYPES
+        and all(tensor.dtype == first.dtype and tensor.is_contiguous() for tensor in tensors)
     ):
         return None
     addresses = [tensor.data_ptr() for tensor in tensors]
     tables = _tables.setdefault(batch, {})
     table = tables.setdefault(purpose, AddressTable(batch.device)).holding(addresses)
-    return None if table is None else (table, not any(address % 16 for address in addresses))
+    return None if table is None else _Addresses(table, not any(at % 16 for at in addresses))

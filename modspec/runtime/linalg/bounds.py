@@ -12,9 +12,10 @@ from torch import Tensor
 from ..devices import tuning_for
 from .newton_schulz import on_short_side
 from .panels import panel_gram, panel_product
-from .scaling import divisor, lengths, peaks
+from .scaling import divisor, lengths, peaks, unit_rows_
 
 _ROUNDING = 3e-6
+_POWER_STEPS = 8
 _CAP_TURN = 9 / 8  # x - α·x⁹ can rise all the way to 1 at any point up to here.
 _CAP_REACH = 1.25  # Up to here it stays above 0.9.
 _RETRACTION_REACH = 1.5  # (3x - x³) / 2 is positive up to √3, and never above 1.
@@ -99,6 +100,17 @@ def _retracted(x: Tensor, limit: Tensor, steps: int) -> Tensor:
 def _plus_identity_(matrices: Tensor, multiple: Tensor | float) -> Tensor:
     matrices.diagonal(dim1=1, dim2=2).add_(multiple)
     return matrices
+
+
+def power_iteration(matrices: Tensor) -> Tensor:
+    """Each matrix's spectral norm, from below. It starts from the longest row, so draws nothing."""
+    longest = torch.linalg.vector_norm(matrices, dim=2, keepdim=True).argmax(1, keepdim=True)
+    right = matrices.take_along_dim(longest, 1)
+    for _ in range(_POWER_STEPS):
+        left = unit_rows_(right) @ matrices.mT
+        right = unit_rows_(left) @ matrices
+    norms: Tensor = torch.linalg.vector_norm(right, dim=(1, 2))
+    return norms
 
 
 def retractions_after(relative_step: float) -> int:

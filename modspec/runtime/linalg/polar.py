@@ -13,7 +13,9 @@ from .rational import Scratch, rational_map
 from .scaling import divide_by_peak_, divisor, unit_rows_
 
 _TINY_SIDE = 32  # Up to here accuracy is nearly free, so it is always given.
-_RATIONAL_SIDE = 128  # From here Cholesky factorisations beat the quintics on a CPU.
+_RATIONAL_SIDE = 80  # From here Cholesky factorisations beat the quintics on a CPU.
+_BFLOAT16_SIDES = range(80, 512)  # Below, each call costs too much; above, Cholesky is as fast.
+_UNDER_ROUNDING = 1 - 2**-8  # Keeps the norm under 1 once the result is rounded to bfloat16.
 _LONG_RATIO = 1.5  # Past this aspect ratio, iterating on the Gram matrix is less work.
 
 
@@ -31,6 +33,11 @@ def orthogonalize_(stack: Tensor, method: Method) -> Tensor:
         return unit_rows_(stack.flatten(1)).view_as(stack)
     tuning = tuning_for(stack.device)
     divide_by_peak_(stack, (1, 2))
+    is_squarish = long <= _LONG_RATIO * short
+    if tuning.fast_bfloat16 and short in _BFLOAT16_SIDES and is_squarish and not method.accurate:
+        *early, last = quintic_schedule(5, 0.004, headroom=0.02)
+        last = Quintic(*(_UNDER_ROUNDING * coefficient for coefficient in last))
+        return newton_schulz(stack, [[q] for q in (*early, last)], torch.bfloat16, full_product)
     if tuning.fast_cholesky and short >= _RATIONAL_SIDE:
         # A lower floor would put the least pole among the Gram matrix's rounding errors, so
         # accuracy comes from a second pass.
@@ -42,7 +49,7 @@ def orthogonalize_(stack: Tensor, method: Method) -> Tensor:
     accurate = method.accurate or short <= _TINY_SIDE
     steps, floor = (7, 0.0005) if accurate else (5, 0.004)
     quintics = quintic_schedule(steps, floor, headroom=0.02 if tuning.tensor_cores else 0.002)
-    passes = _gram_passes(quintics) if long > _LONG_RATIO * short else [[q] for q in quintics]
+    passes = [[q] for q in quintics] if is_squarish else _gram_passes(quintics)
     if tuning.tensor_cores and not accurate:
         return newton_schulz(stack, passes, torch.float16, method.product)
     if tuning.cache_elements is None:

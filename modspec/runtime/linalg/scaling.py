@@ -7,9 +7,9 @@ from torch import Tensor
 def divisor(size: Tensor) -> Tensor:
     """`size`, with infinity in place of zero, so that dividing by it gives zero and not NaN.
 
-    The lowest subnormal numbers count as zero: decaying momentum gets stuck on them.
+    Subnormal numbers count as zero: some processors flush them, and momentum gets stuck on them.
     """
-    return size.masked_fill(size < torch.finfo(size.dtype).tiny / 1024, torch.inf)
+    return torch.threshold(size, torch.finfo(size.dtype).tiny, torch.inf)
 
 
 def peaks(x: Tensor, dim: int | tuple[int, ...]) -> Tensor:
@@ -25,6 +25,11 @@ def lengths(x: Tensor, dim: int | tuple[int, ...]) -> Tensor:
     """Euclidean lengths along `dim`, fit to divide by."""
     dtype = torch.promote_types(x.dtype, torch.float32)
     return divisor(torch.linalg.vector_norm(x, dim=dim, keepdim=True, dtype=dtype))
+
+
+def root_average_(rms: Tensor, values: Tensor, share: Tensor | float) -> Tensor:
+    """Move a running RMS's square by `share` of the way to that of `values`, squaring neither."""
+    return rms.mul_((1 - share) ** 0.5).hypot_(values * share**0.5)
 
 
 def unit_rows_(x: Tensor) -> Tensor:

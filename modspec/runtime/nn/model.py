@@ -1,8 +1,7 @@
 """The base class of generated models: the modular norm and what follows from it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from operator import attrgetter
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +32,17 @@ class NormedModel(nn.Module):
                 assert isinstance(layer, Started)
                 layer.start = weight.start
                 layer.weight.mul_(weight.start)
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *rest: Any, **named: Any
+    ) -> None:
+        """torch calls this before it loads any submodule, so a refusal changes nothing."""
+        for weight in self.weight_plan:
+            if not weight.scale and isinstance(
+                given := state_dict.get(prefix + weight.key), Tensor
+            ):
+                weight.check_bound(given)
+        super()._load_from_state_dict(state_dict, prefix, *rest, **named)
 
     def reset_parameters(self) -> None:
         """Initialise every weight, as is needed after `to_empty`."""
@@ -76,7 +86,7 @@ class NormedModel(nn.Module):
     def _matched(self, tensors: Tensors) -> Iterator[tuple[Weight, Tensor]]:
         plan = {weight.key: weight for weight in self.weight_plan}
         # Wrappers rename weights and the plan groups a repeat's copies, so go by identity.
-        keys = {attrgetter(key)(self): key for key in plan}
+        keys = {weight.find(self): key for key, weight in plan.items()}
         ordered = {keys[p]: p for p in self.parameters() if p in keys}
         if not isinstance(tensors, Mapping):
             listed = list(tensors)

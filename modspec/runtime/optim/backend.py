@@ -8,22 +8,23 @@ from torch import Tensor
 from ..linalg.newton_schulz import SymmetricProduct, full_product
 from . import passes
 from .batching import Batch
-from .passes import Buffers, Settings
+from .step import Gradients, Step
 
 
 @dataclass(frozen=True)
 class Backend:
-    advance: Callable[[Batch, Buffers, Settings], Tensor]
+    measure_rows: Callable[[Batch, Gradients, Tensor], None]
+    advance: Callable[[Step], Tensor]
     product: SymmetricProduct
-    descend: Callable[[Batch, Buffers, Tensor, Settings], None]
+    descend: Callable[[Step, Tensor, Tensor, Tensor], None]
 
 
 def backend(*, triton: bool) -> Backend:
     if not triton:
-        return Backend(passes.advance, full_product, passes.descend)
+        return Backend(passes.measure_rows, passes.advance, full_product, passes.descend)
     try:
-        from ..kernels import passes as pass_kernels
-        from ..kernels import product as product_kernel
+        from ..kernels import passes as fused
+        from ..kernels import product
     except ModuleNotFoundError as missing:
         if missing.name != "triton":
             raise
@@ -31,4 +32,4 @@ def backend(*, triton: bool) -> Backend:
             "triton=True needs Triton 3.6 or later: `pip install triton`, or leave the option out",
             name="triton",
         ) from missing
-    return Backend(pass_kernels.advance, product_kernel.symmetric_product, pass_kernels.descend)
+    return Backend(fused.measure_rows, fused.advance, product.symmetric_product, fused.descend)

@@ -1,4 +1,4 @@
-"""Cuts a step into batches of equal-shaped weights, and shares those out among the ranks."""
+"""Cuts a step into batches of equal weights, and shares those out among the ranks."""
 
 import heapq
 import itertools
@@ -6,40 +6,48 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from ..devices import tuning_for, upload, working_dtype
+from ..devices import tuning_for, working_dtype
 from ..distributed.layout import Layout
 from ..plan import Weight
+
+if TYPE_CHECKING:
+    from .rules import Rule
 
 
 @dataclass(frozen=True, eq=False)
 class Slot:
-    """A weight of the plan, with the live parameter that it stands for."""
+    """A weight of the plan, with the live parameter that it stands for and how that is trained."""
 
     weight: Weight
     parameter: Tensor
     layout: Layout
+    group: int = 0
+    rules: tuple["Rule", ...] = ()
 
 
 class Batch:
-    """Weights of one shape and norm, which one rank stacks and dualizes together."""
+    """Weights of one shape, norm and group, and with the same rules, which are stacked."""
 
     def __init__(self, slots: Sequence[Slot]) -> None:
-        weight, parameter = slots[0].weight, slots[0].parameter
-        self.parameters = [slot.parameter for slot in slots]
-        self.shape, self.norm, self.radius = weight.shape, weight.norm, weight.radius
-        self.device, self.dtype = parameter.device, working_dtype(parameter)
-        sizes = [slot.weight.scale * self.radius for slot in slots]
-        self.step_sizes = upload(sizes, self.dtype, self.device)
-        """What each weight's update of plain norm 1 is multiplied by, at learning rate 1."""
-        bounds = {i: slot.weight.bound for i, slot in enumerate(slots) if slot.weight.bound}
-        limits = [bound * self.radius for bound in bounds.values()]
-        self.limits = upload(limits, self.dtype, self.device) if len(limits) == len(slots) else None
-        """The largest plain norm of each, if all have a bound."""
-        self.agility = max((slots[i].weight.scale / b for i, b in bounds.items()), default=0.0)
-        """The most that a step at learning rate 1 moves any, as a share of its bound."""
+        first = slots[0]
+        self.slots, self.parameters = slots, [slot.parameter for slot in slots]
+        self.shape, self.norm = first.weight.shape, first.weight.norm
+        self.layout, self.group, self.rules = first.layout, first.group, first.rules
+        self.device, self.dtype = first.parameter.device, working_dtype(first.parameter)
+        self.is_bounded = bool(first.weight.bound)
+        self.row_axes = self.norm.row_axes(self.shape)
+        self.row_shape = self.shape[: self.row_axes]
+
+    def own_rows(self, rows: Tensor) -> Tensor:
+        """From a vector over all the rows, a view that broadcasts over this rank's stack."""
+        ones = [1] * (len(self.shape) - self.row_axes)
+        rows = rows.view(len(self.slots), *self.row_shape, *ones)
+        is_cut = self.layout.shards and self.layout.axis < self.row_axes
+        return self.layout.own_part(rows, self.layout.axis + 1) if is_cut else rows
 
 
 @dataclass(frozen=True)
@@ -50,18 +58,16 @@ class Round:
     owned: Sequence[Sequence[Batch]]
 
 
-def schedule(slots: Sequence[Slot], *, dualize: bool) -> list[Round]:
+def schedule(slots: Sequence[Slot]) -> list[Round]:
     """The same rounds on every rank, each within the device's cap on elements."""
     families = defaultdict(list)
     for slot in slots:
-        layout, weight = slot.layout, slot.weight
-        whole_rows = layout.shards is None or layout.axis < weight.norm.row_axes(weight.shape)
-        if dualize and weight.norm.rowwise and whole_rows:
-            layout = Layout()  # Cheaper to do in place than to send anywhere.
-        families[layout, slot.parameter.device, slot.parameter.dtype].append(slot)
+        # Where rows can be done in place, that is cheaper than sending them anywhere.
+        exchange = Layout() if _is_separable(slot) else slot.layout
+        families[exchange, slot.layout, slot.parameter.device, slot.parameter.dtype].append(slot)
 
     rounds = []
-    for (layout, device, _), family in families.items():
+    for (layout, _, device, _), family in families.items():
         # A rank holds its part of every replica's batches at once.
         cap = tuning_for(device).batch_elements // layout.replica_count
         shares = [_batched(share, cap) for share in _balanced(family, layout.rank_count)]
@@ -69,13 +75,20 @@ def schedule(slots: Sequence[Slot], *, dualize: bool) -> list[Round]:
     return rounds
 
 
+def _is_separable(slot: Slot) -> bool:
+    layout, weight = slot.layout, slot.weight
+    has_whole_rows = layout.shards is None or layout.axis < weight.norm.row_axes(weight.shape)
+    return has_whole_rows and not any(rule.needs_whole(weight) for rule in slot.rules)
+
+
 def _cost(slot: Slot) -> int:
-    rows, columns = slot.weight.shape[0], math.prod(slot.weight.shape[1:])
-    return rows * columns * (1 if slot.weight.norm.rowwise else min(rows, columns))
+    shape, norm = slot.weight.shape, slot.weight.norm
+    return math.prod(shape) * (1 if norm.rowwise else min(shape[0], math.prod(shape[1:])))
 
 
-def _kind(slot: Slot) -> tuple[tuple[int, ...], str]:
-    return slot.weight.shape, repr(slot.weight.norm)
+def _kind(slot: Slot) -> tuple[object, ...]:
+    weight, rules = slot.weight, [type(rule).__name__ for rule in slot.rules]
+    return weight.shape, repr(weight.norm), bool(weight.bound), slot.group, rules
 
 
 def _balanced(slots: Sequence[Slot], ranks: int) -> list[list[Slot]]:

@@ -1,19 +1,88 @@
 """Ties the plan to the live parameters of a model, however it has been wrapped."""
 
+import sys
 import warnings
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Container, Sequence
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..distributed.layout import Group, is_distributed, layout_of
+from ..distributed.layout import Group, Layout, is_distributed, layout_of
 from ..nn.model import NormedModel
 from ..plan import Weight
-from .batching import Slot
 
 
-def find_model(wrapped: nn.Module, model_class: type[NormedModel]) -> NormedModel:
+class Binding:
+    def __init__(self, wrapped: nn.Module, model_class: type[NormedModel], replicas: Group) -> None:
+        self.wrapped, self.model = wrapped, _find_model(wrapped, model_class)
+        for module in wrapped.modules():
+            if replicas is None and isinstance(module, DistributedDataParallel):
+                replicas = module.process_group if self.model in module.modules() else None
+        self._replicated = Layout(replicas)
+        self._massless = [weight for weight in self.model.weight_plan if not weight.scale]
+
+    def layout(self, key: str, parameter: Tensor) -> Layout:
+        return layout_of(key, parameter, self._replicated.replicas)
+
+    def plan(self) -> dict[Tensor, Weight]:
+        """Each of the spec's parameters as it is now, in the order of `parameters()`."""
+        # After a forward pass, FSDP2 leaves gathered copies in place of the sharded parameters.
+        if fsdp := sys.modules.get("torch.distributed.fsdp"):
+            for module in self.wrapped.modules():
+                if isinstance(module, fsdp.FSDPModule):
+                    module.reshard()
+        plan: dict[Tensor, Weight] = {}
+        for weight in self.model.weight_plan:
+            parameter = weight.find(self.model)
+            if not isinstance(parameter, nn.Parameter) or parameter.shape != weight.shape:
+                raise ValueError(
+                    f"`{weight.key}` is no longer a parameter of shape {list(weight.shape)}, as in "
+                    "the spec; change the spec and compile it again, or keep the new layer outside "
+                    "the model and pass its parameters to `add_param_group`"
+                )
+            if parameter in plan:
+                raise ValueError(
+                    f"`{weight.key}` is tied to `{plan[parameter].key}`, but the spec's scales are "
+                    "for separate weights"
+                )
+            plan[parameter] = weight
+        return {p: plan[p] for p in self.model.parameters() if p in plan}
+
+    def is_current(self, weights: Sequence[Weight], parameters: Sequence[Tensor]) -> bool:
+        """Whether the model still uses these parameters, or FSDP2's gathered copies of them."""
+        for weight, parameter in zip(weights, parameters, strict=True):
+            found = weight.find(self.model)
+            if found is not parameter and not _is_gathered(found, parameter):
+                return False
+        return True
+
+    def check_massless(self, trained: Container[str]) -> None:
+        for weight in self._massless:
+            found = weight.find(self.model)
+            is_unfrozen = found is not None and found.requires_grad and found.grad is not None
+            if is_unfrozen and weight.key not in trained:
+                raise RuntimeError(
+                    f"`{weight.key}` has been unfrozen, but its mass is 0; give it a mass in the "
+                    "spec, pass it to `add_param_group`, or call `requires_grad_(False)` on it"
+                )
+
+    def warn_of_others(self, trained: Container[Tensor]) -> None:
+        named = self.wrapped.named_parameters()
+        if others := [name for name, p in named if p.grad is not None and p not in trained]:
+            warnings.warn(
+                f"{len(others)} parameters, such as `{others[0]}`, are not in the spec, so this "
+                "optimizer trains them only if they are passed to `add_param_group`",
+                stacklevel=2,
+            )
+
+
+def _is_gathered(found: Tensor | None, parameter: Tensor) -> bool:
+    if found is None or found.shape != parameter.shape:
+        return False
+    return is_distributed(parameter) and not is_distributed(found)
+
+
+def _find_model(wrapped: nn.Module, model_class: type[NormedModel]) -> NormedModel:
     name = model_class.__name__
     if not isinstance(wrapped, nn.Module):
         raise TypeError(
@@ -29,51 +98,3 @@ def find_model(wrapped: nn.Module, model_class: type[NormedModel]) -> NormedMode
     if len(found) > 1:
         raise ValueError(f"found {len(found)} {name} models; give each an optimizer of its own")
     return found[0]
-
-
-def bind(wrapped: nn.Module, model: NormedModel, replicas: Group) -> list[Slot]:
-    """A slot for each weight that learns, in the order of `parameters()`."""
-    for module in wrapped.modules():
-        if replicas is None and isinstance(module, DistributedDataParallel):
-            replicas = module.process_group if model in module.modules() else None
-
-    plan: dict[nn.Parameter, Weight] = {}
-    for weight in model.weight_plan:
-        parameter = attrgetter(weight.key)(model)
-        if not isinstance(parameter, nn.Parameter) or parameter.shape != weight.shape:
-            raise ValueError(
-                f"`{weight.key}` is no longer a parameter of shape {list(weight.shape)}, as in "
-                "the spec; change the spec and compile it again"
-            )
-        if parameter in plan:
-            raise ValueError(
-                f"`{weight.key}` is tied to `{plan[parameter].key}`, but the spec's scales are "
-                "for separate weights"
-            )
-        plan[parameter] = weight
-
-    others = [name for name, p in wrapped.named_parameters() if p.requires_grad and p not in plan]
-    if others:
-        warnings.warn(
-            f"{len(others)} parameters, such as `{others[0]}`, are not in the spec, so this "
-            "optimizer will not train them",
-            stacklevel=3,
-        )
-    return [
-        Slot(plan[p], p, layout_of(plan[p].key, p, replicas))
-        for p in model.parameters()
-        if p in plan and plan[p].scale
-    ]
-
-
-def check_current(model: NormedModel, slots: Sequence[Slot]) -> None:
-    """Refuse to go on updating parameters that the model no longer uses."""
-    for slot in slots:
-        current = attrgetter(slot.weight.key)(model)
-        # Between passes, FSDP may leave its gathered copy in place of the sharded parameter.
-        gathered = is_distributed(slot.parameter) and not is_distributed(current)
-        if current is not slot.parameter and not gathered:
-            raise RuntimeError(
-                f"`{slot.weight.key}` was replaced after the optimizer was built; build the "
-                "optimizer after `fully_shard`, `to_empty` and `load_state_dict(assign=True)`"
-            )

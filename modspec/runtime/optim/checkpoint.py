@@ -1,49 +1,76 @@
-"""The optimizer's checkpoint format, and the checks that a checkpoint fits the model.
+"""The optimizer's checkpoint format, its migrations, and the checks that one fits the model.
 
-What describes a checkpoint is kept in its parameter group, the only place where
+What describes a checkpoint is kept in its parameter groups, the only place where
 torch.distributed.checkpoint preserves extra keys. Scales are never saved: they are the spec's.
 """
 
-from collections.abc import Container, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from torch import Tensor
+from ..plan import Weight
 
-from .batching import Slot
+FORMAT_VERSION = 2
 
-FORMAT_VERSION = 1
-
-
-def describe(slots: Sequence[Slot]) -> dict[str, Any]:
-    """The keys that mark a parameter group as this model's."""
-    weights = tuple((slot.weight.key, slot.weight.shape) for slot in slots)
-    return {"format_version": FORMAT_VERSION, "weights": weights}
+Entries = dict[str, Any]
 
 
-def read(
-    checkpoint: Mapping[str, Any],
-    current: Mapping[str, Any],
-    buffers: Sequence[str],
-    frozen: Container[str],
-) -> tuple[dict[str, Any], dict[str, Mapping[str, Tensor]]]:
-    """Return the checkpoint's settings and each weight's state, or say why they do not fit.
+class SavedGroup(NamedTuple):
+    settings: dict[str, Any]
+    state: dict[str, Entries]
+    """By key. torch.distributed.checkpoint loads none for a frozen weight."""
+    required: Sequence[str] | None = None
+    """The only buffers that its format had, if it was migrated."""
 
-    State may be absent for `frozen` weights: torch.distributed.checkpoint does not load theirs.
-    """
+
+def describe(weights: Sequence[Weight]) -> dict[str, Any]:
+    """The keys that mark a parameter group as this model's. The first step sets the factors."""
+    shapes = tuple((weight.key, weight.shape) for weight in weights)
+    return {"format_version": FORMAT_VERSION, "weights": shapes, "scale_factors": None}
+
+
+def read(checkpoint: Mapping[str, Any], current: Sequence[Mapping[str, Any]]) -> list[SavedGroup]:
+    """Raises a `ValueError` that says why, if the checkpoint does not fit these groups."""
     groups = checkpoint.get("param_groups", ())
-    if len(groups) != 1 or "format_version" not in groups[0]:
+    if not groups or not all("format_version" in group for group in groups):
         raise ValueError("this is not the `state_dict` of a modspec optimizer")
-    settings = dict(groups[0])
-    if settings["format_version"] > FORMAT_VERSION:
+    if (version := groups[0]["format_version"]) > FORMAT_VERSION:
         raise ValueError(
-            f"the checkpoint has format {settings['format_version']}, and this package reads up "
+            f"the checkpoint has format {version}, and this package reads up "
             f"to {FORMAT_VERSION}; compile the spec again with a newer modspec"
         )
+    if len(groups) != len(current):
+        raise ValueError(
+            f"the checkpoint has {len(groups)} parameter groups, and the optimizer {len(current)}; "
+            "give it the same `by_label`, and make the same calls of `add_param_group`"
+        )
+    saved = [_group(*pair, checkpoint["state"]) for pair in zip(groups, current, strict=True)]
+    return [_from_format_1(group) for group in saved] if version == 1 else saved
+
+
+def check_state(group: SavedGroup, key: str, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    entries = group.state.get(key, {})
+    for name in group.required or shapes:
+        shape = tuple(entries[name].shape) if name in entries else None
+        if shape != shapes[name]:
+            found, expected = _shape(shape), _shape(shapes[name])
+            raise ValueError(f"the checkpoint's `{name}` of `{key}` is {found}, not {expected}")
+
+
+def _from_format_1(group: SavedGroup) -> SavedGroup:
+    """It has only the momentum and Adam's RMS, and its run took the spec's scales as they are."""
+    names = ["momentum_buffer"] + ["gradient_rms"] * (group.settings["base"] == "adam")
+    settings = group.settings | {"format_version": FORMAT_VERSION, "scale_factors": ()}
+    return SavedGroup(settings, group.state, names)
+
+
+def _group(
+    group: Mapping[str, Any], current: Mapping[str, Any], state: Mapping[Any, Entries]
+) -> SavedGroup:
+    settings = dict(group)
     if settings["base"] != current["base"]:
         raise ValueError(
             f"the checkpoint has base={settings['base']!r}, and the optimizer {current['base']!r}"
         )
-
     saved = {key: tuple(shape) for key, shape in settings.pop("weights")}
     expected = dict(current["weights"])
     differences = [
@@ -59,23 +86,12 @@ def read(
     if len(indices) != len(saved):
         raise ValueError(f"the checkpoint has state for {len(indices)} of {len(saved)} weights")
     keys = list(saved)
-    if all(isinstance(index, str) for index in indices):
+    if "scale" not in current and all(isinstance(index, str) for index in indices):
         # torch.distributed.checkpoint gives names, with one prefix, in an order of its own.
+        # An added group's keys are positions, which it keeps.
         keys, indices = sorted(keys), sorted(indices)
-    state = {
-        key: checkpoint["state"].get(index, {})
-        for key, index in zip(keys, indices, strict=True)
-        if index in checkpoint["state"] or key not in frozen
-    }
-    for key, entry in state.items():
-        for name in buffers:
-            shape = tuple(entry[name].shape) if name in entry else None
-            if shape != expected[key]:
-                raise ValueError(
-                    f"the checkpoint's `{name}` of `{key}` is {_shape(shape)}, "
-                    f"not {_shape(expected[key])}"
-                )
-    return settings, state
+    pairs = zip(keys, indices, strict=True)
+    return SavedGroup(settings, {key: state[index] for key, index in pairs if index in state})
 
 
 def _shape(shape: Sequence[int] | None) -> str:

@@ -1,36 +1,32 @@
-"""Finds gradients that are not finite, and keeps count of the steps skipped for them."""
+"""Finds the steps that must be skipped, on every rank alike, and keeps count of them."""
 
 import warnings
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..devices import tuning_for
-from ..distributed.layout import Layout
+from ..distributed.collectives import all_reduce
 
 
-def all_finite(
-    gradients: Sequence[Tensor], layouts: Iterable[Layout], device: torch.device
-) -> Tensor:
-    """Whether every rank's gradients are finite, as a tensor on `device`."""
-    alike = defaultdict(list)
-    for gradient in gradients:
-        if gradient.numel():
-            alike[gradient.device, gradient.dtype].append(gradient)
-    finite = torch.ones((), dtype=torch.int32, device=device)
-    for (place, _), tensors in alike.items():
-        if tuning_for(place).asynchronous:
-            extremes = list(torch._foreach_norm(tensors, torch.inf))
-        else:  # On a CPU this is several times as fast as the norm.
-            extremes = [end for tensor in tensors for end in torch.aminmax(tensor)]
-        finite *= torch.stack(extremes).isfinite().all().to(device)
-    groups = (group for layout in layouts for group in (layout.shards, layout.replicas) if group)
-    for group in dict.fromkeys(groups):
-        dist.all_reduce(finite, dist.ReduceOp.MIN, group)
-    return finite.bool()
+def agree(
+    row_sizes: Tensor, present: Tensor, groups: Sequence["dist.ProcessGroup"]
+) -> tuple[Tensor, Tensor]:
+    """Return each row's size over all ranks, and whether the step may go on.
+
+    It may if every gradient is finite, and each weight has one on all ranks or on none.
+    """
+    if not groups:
+        return row_sizes, row_sizes.amax() < torch.inf
+    # A collective's maximum may drop a NaN.
+    message = torch.cat([row_sizes.nan_to_num(torch.inf, torch.inf), present, 1 - present])
+    for group in groups:
+        message = all_reduce(message, group, largest=True)
+    row_sizes, somewhere, not_everywhere = message.split_with_sizes(
+        [len(row_sizes), len(present), len(present)]
+    )
+    return row_sizes, (row_sizes.amax() < torch.inf) & ~(somewhere * not_everywhere).any()
 
 
 class SkipCounter:
@@ -52,15 +48,16 @@ class SkipCounter:
         self._reported = self.count
         self._on_host.fill_(count)
 
-    def record(self, finite: Tensor) -> None:
-        if self._on_device.device != finite.device:
+    def record(self, proceed: Tensor) -> None:
+        if self._on_device.device != proceed.device:
             # Unlike a copy from the host's memory, a fill never waits.
-            self._on_device = torch.full((), self.count, device=finite.device)
-        if finite.is_cuda and not self._on_host.is_pinned():
+            self._on_device = torch.full((), self.count, device=proceed.device)
+        if proceed.is_cuda and not self._on_host.is_pinned():
             self._on_host = self._on_host.pin_memory()
-        self._on_device += ~finite
-        self._on_host.copy_(self._on_device, non_blocking=finite.is_cuda)
+        self._on_device += ~proceed
+        self._on_host.copy_(self._on_device, non_blocking=proceed.is_cuda)
         if (arrived := int(self._on_host)) > self._reported:
             self._reported = arrived
-            message = f"skipped a step whose gradients held NaN or infinity ({arrived} so far)"
+            causes = "held NaN or infinity, or were None on only some ranks"
+            message = f"skipped a step whose gradients {causes} ({arrived} so far)"
             warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -1,0 +1,21 @@
+"""The rules that turn a gradient into an update of norm 1."""
+
+from collections.abc import Sequence
+
+from ...plan import Weight
+from ..settings import Settings
+from .adam import Adam
+from .balance import Balance
+from .base import Buffer, Rule
+from .duality import Dualize, Normalize
+from .momentum import Momentum
+from .slow_momentum import SlowMomentum
+
+__all__ = ["Buffer", "Dualize", "Rule", "rules_for"]
+
+_FIRST = (Momentum(), SlowMomentum(), Adam(), Balance())
+_LAST = (Dualize(), Normalize())
+
+
+def rules_for(weight: Weight, settings: Settings, extra: Sequence[Rule]) -> tuple[Rule, ...]:
+    return tuple(rule for rule in (*_FIRST, *extra, *_LAST) if rule.suits(weight, settings))

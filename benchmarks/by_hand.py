@@ -40,6 +40,7 @@ class GPT(nn.Module):
     def __init__(self, vocab: int, width: int, depth: int) -> None:
         super().__init__()
         self.embed = nn.Embedding(vocab, width)
+        self.shift = nn.Conv1d(width, width, 3, groups=width, bias=False)
         self.blocks = nn.ModuleList(Block(width) for _ in range(depth))
         self.head = nn.Linear(width, vocab, bias=False)
         angles = torch.arange(LONGEST)[:, None] * 1e4 ** (
@@ -50,6 +51,7 @@ class GPT(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         x, length = self.embed(tokens), tokens.shape[1]
+        x = x + self.shift(F.pad(x.mT, (2, 0))).mT
         for block in self.blocks:
             x = block(x, self.cos[:length], self.sin[:length])
         return self.head(norm(x))

@@ -21,7 +21,7 @@ MODELS = {
     "llama-untied": (ROOT / "examples" / "llama.mod", {"tied": "false"}),
 }
 SIZES = ((32, 2), (256, 2), (32, 16))
-RATES = (0.1, 0.2, 0.4, 0.8, 1.6)
+RATES = (0.15, 0.3, 0.6, 1.2)
 
 
 def params(model: str, width: int, depth: int) -> dict[str, str]:

@@ -40,7 +40,7 @@ def test_specs_are_accepted_and_formatted(source):
     assert format_source(source, "spec") == source
 
 
-@pytest.mark.parametrize("name", ["tutorial.md", "api.md", "commands.md"])
+@pytest.mark.parametrize("name", ["tutorial.md", "api.md", "optimizer.md", "commands.md"])
 def test_a_page_can_be_followed_from_top_to_bottom(name, tmp_path, monkeypatch):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     monkeypatch.syspath_prepend(tmp_path)

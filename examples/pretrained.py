@@ -1,6 +1,7 @@
 """Load a GPT-2 or a Llama from the Hugging Face hub or a folder, and continue a prompt with it."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,13 @@ import modspec
 
 HERE = Path(__file__).parent
 
+# Settings that leave the logits as they are in evaluation. Dropout is among them.
+IDLE = (
+    r"_.*|.*_token_id|.*_pdrop|attention_dropout|summary_.*|output_.*|transformers.*|architectures"
+    r"|return_dict|dtype|use_cache|id2label|label2id|problem_type|task_specific_params|n_ctx"
+    r"|initializer_range|chunk_size_feed_forward|reorder_and_upcast_attn|pretraining_tp"
+    r"|max_position_embeddings|is_llama_config"
+)
 GPT2_NAMES = {
     "transformer.": "",
     "wte": "table",
@@ -49,17 +57,31 @@ def renamed(reference: nn.Module, names: dict[str, str]) -> dict[str, Tensor]:
     return weights
 
 
-def require(config: Any, **settings: object) -> None:
+def require(config: Any, honoured: str, **settings: object) -> None:
+    """Refuse a config with any setting that is not `honoured`, idle, or as in `settings`."""
+    settings |= {"is_causal": True, "is_encoder_decoder": False}
     for name, expected in settings.items():
-        if (found := getattr(config, name)) != expected:
+        if (found := getattr(config, name, expected)) != expected:
             raise ValueError(f"the spec has {name} = {expected}, but this model has {found}")
+    for name, value in config.to_dict().items():
+        if name not in (*settings, *honoured.split()) and not re.fullmatch(IDLE, name):
+            raise ValueError(f"the spec has nothing for this model's {name} = {value}")
 
 
 def gpt2(reference: Any) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The params and the weights of gpt2.mod."""
     c = reference.config
-    require(c, activation_function="gelu_new", scale_attn_weights=True, tie_word_embeddings=True)
-    require(c, scale_attn_by_inverse_layer_idx=False)
+    require(
+        c,
+        "vocab_size n_positions n_embd n_layer n_head layer_norm_epsilon",
+        model_type="gpt2",
+        activation_function="gelu_new",
+        n_inner=getattr(c, "n_inner", None) and 4 * c.n_embd,
+        scale_attn_weights=True,
+        scale_attn_by_inverse_layer_idx=False,
+        add_cross_attention=False,
+        tie_word_embeddings=True,
+    )
     weights = {}
     for key, value in renamed(reference, GPT2_NAMES).items():
         value = value.t() if key.startswith("blocks") else value  # GPT-2 stores [in, out].
@@ -73,8 +95,18 @@ def gpt2(reference: Any) -> tuple[dict[str, Any], dict[str, Tensor]]:
 def llama(reference: Any) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The params and the weights of llama.mod."""
     c = reference.config
-    rope = {"rope_type": "default", "rope_theta": c.rope_parameters["rope_theta"]}
-    require(c, hidden_act="silu", attention_bias=False, mlp_bias=False, rope_parameters=rope)
+    base = getattr(c, "rope_parameters", {}).get("rope_theta")
+    require(
+        c,
+        "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads "
+        "num_key_value_heads head_dim rms_norm_eps tie_word_embeddings",
+        model_type="llama",
+        hidden_act="silu",
+        attention_bias=False,
+        mlp_bias=False,
+        rope_parameters={"rope_type": "default", "rope_theta": base},
+        rope_interleaved=False,
+    )
     params = {
         "vocab": c.vocab_size,
         "width": c.hidden_size,
@@ -83,7 +115,7 @@ def llama(reference: Any) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "heads": c.num_attention_heads,
         "kv_heads": c.num_key_value_heads,
         "head_width": c.head_dim,
-        "rope_base": rope["rope_theta"],
+        "rope_base": base,
         "eps": c.rms_norm_eps,
         "tied": c.tie_word_embeddings,
     }

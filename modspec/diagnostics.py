@@ -1,7 +1,8 @@
 """Errors and warnings about a spec, and how they are shown."""
 
+import contextlib
 import difflib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
@@ -138,3 +139,16 @@ def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
     by_lowercase = {each.lower(): each for each in known}
     close = difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0.7)
     return f"did you mean `{by_lowercase[close[0]]}`?" if close else otherwise
+
+
+@contextlib.contextmanager
+def memory_named(advice: str) -> Iterator[None]:
+    """Turn running out of memory into a `UsageError`. On a CPU, torch has no class for it."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as failure:
+        signs = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
+        is_named = type(failure).__name__ == "OutOfMemoryError" or isinstance(failure, MemoryError)
+        if is_named or any(sign in str(failure) for sign in signs):
+            raise UsageError(f"ran out of memory; {advice}") from None
+        raise

@@ -1,9 +1,10 @@
 """Reads specs, and writes packages without ever losing a file of the user's."""
 
+import codecs
 import hashlib
 import json
-import shutil
-import tempfile
+import posixpath
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from modspec import ir, limits
 from modspec.analysis.report import Report
 from modspec.diagnostics import START, Diagnostic, Sources, SpecError, UsageError
 from modspec.driver import check_source, declared_params, elaborate_source, format_source
+from modspec.writing import write_file, write_folder
 
 MANIFEST = "modspec.json"
 _DISPOSABLE = {"__pycache__", ".mypy_cache", ".ruff_cache", ".DS_Store"}
@@ -21,6 +23,7 @@ class SpecFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._links = {path.name: path} if path.is_symlink() else {}
         try:
             self.source = _read(path)
         except UnicodeDecodeError:
@@ -42,15 +45,23 @@ class SpecFile:
         return format_source(self.source, str(self.path))
 
     def replace(self, text: str) -> None:
-        """All at once, so that an interruption cannot leave half a spec."""
-        target = self.path.resolve()
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".modspec-") as staging:
-            new = Path(shutil.copy(target, staging))
-            new.write_text(text, encoding="utf-8")
-            new.replace(target)
+        """It keeps its byte-order mark, and the ending of its first line for every line."""
+        saved = self.path.read_bytes()
+        ending = next(iter(re.findall(rb"\r\n?|\n", saved)), b"\n")
+        mark = codecs.BOM_UTF8 if saved.startswith(codecs.BOM_UTF8) else b""
+        write_file(self.path, mark + text.encode().replace(b"\n", ending))
 
     def _read_used(self, path: str) -> str:
-        return _read(self.path.parent / path)
+        """A link's target uses the files beside it, unless the link has its own."""
+        found = self.path.parent / path
+        for name, link in reversed(self._links.items()):
+            if not found.exists():
+                found = link.resolve().parent / posixpath.relpath(
+                    path, posixpath.dirname(name) or "."
+                )
+        if found.is_symlink():
+            self._links[path] = found
+        return _read(found)
 
 
 def _read(path: Path) -> str:
@@ -59,26 +70,21 @@ def _read(path: Path) -> str:
 
 
 def write_package(files: Mapping[str, str], folder: Path) -> None:
-    """Build the package beside `folder`, then swap it in: no one sees a mix of old and new."""
-    folder = folder.resolve()
     if folder.exists():
-        _check_replaceable(folder)
-    folder.parent.mkdir(parents=True, exist_ok=True)
+        _check_replaceable(folder.resolve())
     digests = {name: digest(text.encode()) for name, text in files.items()}
     manifest = json.dumps({"sha256": digests}, indent=1) + "\n"
+    write_folder(
+        folder, {name: text.encode() for name, text in {**files, MANIFEST: manifest}.items()}
+    )
 
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".modspec-") as staging:
-        new, old = Path(staging, "new"), Path(staging, "old")
-        for name, text in {**files, MANIFEST: manifest}.items():
-            (new / name).parent.mkdir(parents=True, exist_ok=True)
-            (new / name).write_text(text, encoding="utf-8", newline="\n")
-        try:
-            if folder.exists():
-                folder.rename(old)
-            new.rename(folder)
-        finally:
-            if old.exists() and not folder.exists():
-                old.rename(folder)
+
+def check_picture(path: Path, signature: str) -> None:
+    """Refuse to replace a picture that lacks the `signature` which modspec puts in its own."""
+    if path.is_dir() or (path.is_file() and signature.encode() not in path.read_bytes()):
+        raise UsageError(
+            f"will not replace {path}, which modspec did not draw; name another with -o"
+        )
 
 
 def stale_files(files: Mapping[str, str], folder: Path) -> list[str]:

@@ -77,8 +77,27 @@ def _distinct(needs: Iterable["Read | Shared"]) -> tuple["Read | Shared", ...]:
     return tuple(first.values())
 
 
+class Read(Node):
+    """An input of the model, or the value of a `Let`. It ignores what it is fed."""
+
+    name: str
+    """A local value's has `#` and a number after it, to tell it from others of that name."""
+    is_optional: bool = False
+    """Whether it is a mask that only some uses of a shared part have."""
+
+    @cached_property
+    def needs(self) -> tuple["Read | Shared", ...]:
+        return (self,)
+
+
 class Apply(Node):
     primitive: Primitive
+    mask: Read | None = None
+    """Of its input's padding. It changes no size or bound, so it is not among the inputs."""
+
+    @cached_property
+    def needs(self) -> tuple["Read | Shared", ...]:
+        return (self.mask,) if self.mask else ()
 
     @cached_property
     def weights(self) -> tuple[AtomWeight, ...]:
@@ -124,17 +143,6 @@ class Repeat(Node):
         for copies, part in self.counted_parts():
             yield range(start, start + copies), part
             start += copies
-
-
-class Read(Node):
-    """An input of the model, or the value of a `Let`. It ignores what it is fed."""
-
-    name: str
-    """A local value's has `#` and a number after it, to tell it from others of that name."""
-
-    @cached_property
-    def needs(self) -> tuple["Read | Shared", ...]:
-        return (self,)
 
 
 def written_name(value_name: str) -> str:
@@ -196,6 +204,8 @@ class Shared(Wrapper):
     """One use of a shared part. Its weights belong to the model, under the label `name`."""
 
     name: str
+    masks: tuple[tuple[str, Read | None], ...] = ()
+    """What this use gives for each optional mask inside."""
 
     @cached_property
     def weight_count(self) -> int:
@@ -203,7 +213,8 @@ class Shared(Wrapper):
 
     @cached_property
     def needs(self) -> tuple["Read | Shared", ...]:
-        return (self, *self.body.needs)
+        given = dict(self.masks)
+        return (self, *_distinct(filter(None, (given.get(n.name, n) for n in self.body.needs))))
 
 
 class WithBound(Wrapper):

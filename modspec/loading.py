@@ -2,19 +2,26 @@
 
 import atexit
 import functools
-import importlib.util
+import importlib
 import json
 import os
 import sys
 import tempfile
+import threading
 import warnings
+import zlib
 from fractions import Fraction
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from modspec.analysis.report import Report
 from modspec.driver import package_files
 from modspec.files import SpecFile, digest, write_package
+from modspec.own_functions import import_functions
+
+_importing = threading.RLock()
+_imported: dict[bytes, ModuleType] = {}
 
 
 def load(spec: str | os.PathLike[str], /, **params: bool | float | Fraction) -> ModuleType:
@@ -26,32 +33,58 @@ def load(spec: str | os.PathLike[str], /, **params: bool | float | Fraction) -> 
     report = SpecFile(Path(spec)).check(overrides)
     for warning in report.warnings:
         warnings.warn(warning.render(report.sources), stacklevel=2)
-    return import_package(report)
+    return import_package(report, Path(spec))
 
 
-def import_package(report: Report) -> ModuleType:
-    files = package_files(report)
+def import_package(report: Report, spec: Path | None = None) -> ModuleType:
+    import_functions(report.model, spec.resolve().parent if spec else Path.cwd())
+    return _import(zlib.compress(json.dumps(package_files(report)).encode(), level=1))
 
-    # Named for its content: equal specs share their classes, and pickles find them again.
-    name = f"modspec_{digest(json.dumps(files).encode())[:16]}"
-    if name not in sys.modules:
-        folder = Path(_packages().name, name)
-        write_package(files, folder)
-        found = importlib.util.spec_from_file_location(name, folder / "__init__.py")
-        assert found is not None
-        assert found.loader is not None
-        sys.modules[name] = module = importlib.util.module_from_spec(found)
-        try:
-            found.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+
+def blank_instance(archive: bytes, module: str, name: str) -> object:
+    """Pickles call this by name. They carry their package, so that any process can open them."""
+    return object.__new__(getattr(sys.modules[_import(archive).__name__ + module], name))
+
+
+def _import(archive: bytes) -> ModuleType:
+    with _importing:
+        if archive not in _imported:
+            text = zlib.decompress(archive)
+            # Named for its content, so that equal specs share their classes.
+            name = f"modspec_{digest(text)[:16]}"
+            if name not in sys.modules:
+                write_package(json.loads(text), _packages() / name)
+                importlib.invalidate_caches()
+            _imported[archive] = importlib.import_module(name)
+            _make_portable(name, archive)
+        return _imported[archive]
+
+
+def _make_portable(package: str, archive: bytes) -> None:
+    """Let models, their layers, optimizers and caches be unpickled without the spec."""
+
+    def reduce(instance: Any, protocol: int) -> Any:
+        kind = type(instance)
+        if kind.__module__.partition(".")[0] != package:  # A subclass, as FSDP2 makes.
+            return object.__reduce_ex__(instance, protocol)
+        arguments = archive, kind.__module__.removeprefix(package), kind.__name__
+        return blank_instance, arguments, instance.__getstate__()
+
+    for name, module in list(sys.modules.items()):
+        if (
+            name in (f"{package}.model", f"{package}.optimizer")
+            or f"{package}._runtime.nn." in name
+        ):
+            for member in vars(module).values():
+                if type(member) is type and member.__module__ == name and member.__dictoffset__:
+                    member.__reduce_ex__ = reduce  # type: ignore[assignment, method-assign]
 
 
 @functools.cache
-def _packages() -> tempfile.TemporaryDirectory[str]:
+def _packages() -> Path:
     """Real files, kept until exit, because tracebacks and Triton read the source."""
     folder = tempfile.TemporaryDirectory(prefix="modspec-")
     atexit.register(folder.cleanup)
-    return folder
+    # Processes that multiprocessing spawns inherit this path, and so find the classes.
+    sys.path.insert(0, folder.name)
+    return Path(folder.name)

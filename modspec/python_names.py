@@ -8,8 +8,8 @@ IMPORTS = {
     "typing": ("cast",),
     "torch": ("Tensor", "nn"),
     "._runtime.nn.attention": ("attend", "merge_heads", "rope", "split_heads"),
-    "._runtime.nn.cache": ("Cache", "once"),
-    "._runtime.nn.functional": ("masked_mean", "patches", "softcap", "unembed"),
+    "._runtime.nn.cache": ("NO_CACHE", "Cache", "CacheScope"),
+    "._runtime.nn.functional": ("all_channels", "full_precision", "patches", "softcap", "unembed"),
     "._runtime.nn.inputs": ("check_inputs",),
     "._runtime.nn.layers": (
         "Bias",
@@ -21,8 +21,9 @@ IMPORTS = {
         "Linear",
     ),
     "._runtime.nn.model": ("NormedModel",),
-    "._runtime.nn.sequence": ("CausalConv1d", "Positions"),
-    ".plan": ("WEIGHTS",),
+    "._runtime.nn.padding": ("masked_mean", "zero_padding"),
+    "._runtime.nn.sequence": ("CausalConv1d", "Positions", "TimeConv1d"),
+    ".plan": ("PARALLELISM", "WEIGHTS"),
 }
 """What a generated `model.py` may import by name, besides `torch` and `F`."""
 
@@ -33,6 +34,7 @@ GLOBALS = frozenset(
         "cache",
         "staticmethod",
         "range",
+        "enumerate",
         "super",
         "tuple",
         "l",
@@ -53,7 +55,7 @@ ATTRIBUTES = frozenset(keyword.kwlist) | frozenset(
     register_parameter register_state_dict_post_hook register_state_dict_pre_hook requires_grad_
     set_extra_state set_submodule share_memory state_dict to to_empty train training type xpu
     zero_grad dual_norm dualize modular_norm new_cache
-    normalize reset_parameters weight_plan
+    normalize parallel_plan reset_parameters weight_plan
     """.split()  # noqa: SIM905
 )
 """Python's keywords, and what every generated module already has as an attribute."""
@@ -67,10 +69,10 @@ def camel_case(name: str) -> str:
     return "".join(word[:1].upper() + word[1:] for word in name.split("_"))
 
 
-def unused(stem: str, taken: Container[str]) -> str:
+def unused(stem: str, taken: Container[str], reserved: Container[str] = GLOBALS) -> str:
     """`stem`, numbered if need be, as a name for a class or a variable."""
     name, number = stem, 1
-    while name in taken or name in GLOBALS:
+    while name in taken or name in reserved:
         number += 1
         name = f"{stem}{number}"
     return name

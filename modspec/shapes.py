@@ -33,6 +33,14 @@ class TensorType(Frozen):
         """Counted from the end, so that it holds with any batch axes."""
         return -len(self.axes) if self.kind == "image" else -1
 
+    @property
+    def time(self) -> Axis | None:
+        """The axis that a mask would cover, if it has one."""
+        if self.kind == "float":
+            return self.axes[-2] if len(self.axes) > 1 else None
+        has_one = len(self.axes) == 2 if self.kind == "image" else self.axes
+        return self.axes[-1] if has_one else None
+
     def positions(self, length: int) -> int:
         """How many vectors of channels it holds, if each dynamic axis has this `length`."""
         return math.prod(length if isinstance(a, str) else a for a in self.axes) // self.channels

@@ -41,6 +41,8 @@ def interpret(node, inputs, weights, named, path):
             return interpret(node.body, inputs, weights, named, (node.name,))
         case ir.Apply():
             own = {w.name: weights[".".join(map(str, (*path, w.name)))] for w in node.weights}
+            if node.mask:
+                return (masked(node.primitive, node.input[0], *named[node.mask.name], inputs, own),)
             return (primitive(node.primitive, node.input[0], *inputs, **own),)
         case ir.Series():
             for part in node.parts:
@@ -67,7 +69,22 @@ def copies(repeat):
     ]
 
 
-def primitive(p, input_type, x, *others, weight=None, bias=None):
+def masked(p, input_type, mask, inputs, own):
+    if p.name in ("Attend", "Mean"):
+        return primitive(p, input_type, *inputs, mask)
+    (x,) = inputs
+    if p.name == "Conv1d" and not p.causal:
+        return primitive(p, input_type, x * mask[..., None], **own)
+    if p.name == "Conv1d":
+        result = torch.zeros(*mask.shape, p.out, dtype=x.dtype)
+        rows = (row[None, kept] for row, kept in zip(x, mask, strict=True))
+        result[mask] = torch.cat([primitive(p, input_type, row, **own)[0] for row in rows])
+        return result
+    # Padding has the position of the last real one before it.
+    return primitive(p, input_type, x, positions=(mask.cumsum(1) - 1).clamp(min=0), **own)
+
+
+def primitive(p, input_type, x, *others, weight=None, bias=None, positions=None):
     channel = 1 if input_type.kind == "image" else -1
     match p.name:
         case "Linear":
@@ -106,6 +123,8 @@ def primitive(p, input_type, x, *others, weight=None, bias=None):
             time, half = x.shape[-2], x.shape[-1] // 2
             angles = [[t * p.base ** (-i / half) for i in range(half)] for t in range(time)]
             turns = (1j * torch.tensor(angles, dtype=x.dtype)).exp()
+            if positions is not None:
+                turns = turns[positions].view(len(x), *[1] * (x.dim() - 3), time, half)
             turned = torch.complex(x[..., :half], x[..., half:]) * turns
             return torch.cat([turned.real, turned.imag], -1)
         case "Attend":
@@ -114,7 +133,10 @@ def primitive(p, input_type, x, *others, weight=None, bias=None):
             return x @ weight.T / x.shape[-1]
         case "Positions":
             leading = x.shape if input_type.kind == "index" else x.shape[:-1]
-            return torch.zeros(*leading, 1) + weight[: leading[-1]]
+            return (
+                torch.zeros(*leading, 1)
+                + weight[slice(leading[-1]) if positions is None else positions]
+            )
         case "Gain":
             return (x.movedim(channel, -1) * weight).movedim(-1, channel)
         case "Conv1d" | "Conv2d":
@@ -173,11 +195,18 @@ def attention(p, q, k, v, mask=None):
     if q.dim() == 4:
         k, v = (each.repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
     logits = p.scale * q @ k.mT / q.shape[-1]
+    kept = torch.ones(len(q), k.shape[-2], dtype=torch.bool) if mask is None else mask
     hidden = [
-        [(p.causal and j > i) or 0 < p.window <= abs(i - j) for j in range(k.shape[-2])]
-        for i in range(q.shape[-2])
+        [
+            [
+                (p.causal and j > i) or (p.window and abs(at[i] - at[j]) >= p.window)
+                for j in range(len(at))
+            ]
+            for i in range(q.shape[-2])
+        ]
+        for at in kept.cumsum(1).tolist()
     ]
-    hidden = torch.tensor(hidden).expand_as(logits)
+    hidden = torch.tensor(hidden).bool().view(len(q), *[1] * (q.dim() - 3), *logits.shape[-2:])
     if mask is not None:
         hidden = hidden | ~mask.view(len(mask), *[1] * (q.dim() - 2), -1)
     return (logits.masked_fill(hidden, -1e30).softmax(-1) * ~hidden) @ v

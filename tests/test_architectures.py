@@ -51,6 +51,20 @@ def test_a_model_that_the_spec_does_not_describe_is_refused():
         pretrained.converted(reference)
 
 
+@pytest.mark.parametrize("setting", [{"is_causal": False}, {"sliding_window": 4}, {"new_thing": 1}])
+@pytest.mark.parametrize("build", [tiny_gpt2, tiny_llama])
+def test_a_setting_that_is_not_honoured_is_named(build, setting):
+    reference = build()
+    reference.config.update(setting)
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        pretrained.converted(reference)
+
+
+def test_lora_refuses_another_family():
+    with pytest.raises(ValueError, match="model_type = llama, but this model has gpt2"):
+        finetune_lora.with_adapters(tiny_gpt2())
+
+
 def test_lora_learns_and_leaves_the_frozen_weights_alone():
     reference, windows = tiny_llama(), torch.randint(31, (4, 9))
     model, optimizer = finetune_lora.with_adapters(reference)

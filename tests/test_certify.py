@@ -96,7 +96,7 @@ def test_bad_checkpoints_are_refused_and_never_run(spec, model, tmp_path, capsys
         (weights | {"a.weight": torch.ones(5, 8)}, "is [5, 8] in"),
         (weights | {"a.weight": torch.full((6, 8), torch.nan)}, "finite"),
         ({"model": weights, "average": weights}, "2 sets of weights"),
-        (b"", "tensors alone"),
+        (b"", "cut short"),
         (b"a text file", "tensors alone"),
     ]:
         path.write_bytes(saved) if isinstance(saved, bytes) else torch.save(saved, path)

@@ -134,10 +134,11 @@ def test_a_failed_swap_leaves_the_old_package(compiled, monkeypatch):
     before, rename = contents(spec.parent), Path.rename
 
     def failing(source, target):
-        if source.name == "new":
+        if source.name.startswith(".modspec") and not source.suffix:
             raise OSError("no room")
         return rename(source, target)
 
     monkeypatch.setattr(Path, "rename", failing)
+    monkeypatch.setattr("modspec.writing._exchange", lambda *_: False)
     assert main(["compile", str(spec), "-D", "width=9"]) == 2
     assert contents(spec.parent) == before

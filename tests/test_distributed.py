@@ -173,7 +173,8 @@ def test_ranks_reach_the_weights_of_one_process(layout, ranks, options, on):
 def one_watched_step(package, layout):
     """The shape of each matrix orthogonalised here, and the elements that each collective fills."""
     model, optimizer = built(package, layout)
-    backward(model, 0)
+    train(model, optimizer, range(1))  # The first step has checks of its own.
+    backward(model, 1)
     norms = package._runtime.norms
     with contextlib.ExitStack() as stack:
         polar, *collectives = (

@@ -24,6 +24,11 @@ CASES = {
         "# Nothing yet.",
         [("model Net = Linear(10)", "# Nothing yet.", "model Net = Linear(10)")],
     ),
+    "padding": (
+        "input s: float[?t, 2] input keep: mask[?t]\n"
+        "model Net = (Bias, s >> Conv1d(2, 3, mask = keep))",
+        [("a `padding` that keeps the length", "3, mask", "3, padding = 1, mask")],
+    ),
     "duplicate": ("model Net = a: Linear(8) >> a: Linear(2)", [("rename", ">> a:", ">> b:")]),
     "unknown-name": ("model Net = Linear(8) >> Relu", [("`ReLU`", "Relu", "ReLU")]),
     "reserved-name": ("model Net = class: Linear(2)", [("`class_layer`", "class", "class_layer")]),

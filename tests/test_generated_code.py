@@ -49,10 +49,10 @@ def test_the_model_reads_like_the_spec():
     model = package_files(check(GPT))["model.py"]
     for line in [
         "class Attention(nn.Module):",
-        "q = rope(split_heads(self.q(x), 4), cache=cache)  # [batch, 4, time, 32]",
-        "x = 0.875 * x + self.attn(x, cache) / 8",
+        'q = rope(split_heads(self.q(x), width=32), cache=past["rope"])',
+        'x = 0.875 * x + self.attn(x, past["attn"]) / 8',
         "self.blocks = nn.ModuleList(Block() for _ in range(4))",
-        "for block in self.blocks:",
+        "for index, block in enumerate(self.blocks):",
     ]:
         assert line in model
 

@@ -139,7 +139,7 @@ def test_another_setup_neither_joins_nor_replaces_saved_runs(capsys, monkeypatch
     }.items():
         assert status(arguments) == 2
         assert f"differ from these in: {difference};" in capsys.readouterr().err
-    monkeypatch.setattr("modspec.experiments.sizes.package_files", lambda report: {})
+    monkeypatch.setattr("modspec.experiments.sizes.source_digests", lambda model: ["other"])
     assert status(ARRAYS) == 2
     assert "other generated code" in capsys.readouterr().err
     assert saved() == before

@@ -112,6 +112,8 @@ class Step:
     """As planned, for each input but a mask."""
     tempered: Sequence[float] | None = None
     """Lower ones, if any, for a change that has come through a weight on its way here."""
+    mask: Signal | None = None
+    """Of its input's padding, where that is not among the inputs."""
     fed: float = 1.0
     """The size that a weight which multiplies is planned to be fed."""
 

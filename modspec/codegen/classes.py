@@ -9,6 +9,7 @@ from modspec.analysis.report import Report
 from modspec.codegen.expressions import Code, batched
 from modspec.codegen.forward import ForwardWriter, Values
 from modspec.codegen.holders import holder_in
+from modspec.codegen.precision import with_wide_streams
 from modspec.primitives.base import Atom
 from modspec.python_names import camel_case, unused
 
@@ -52,7 +53,7 @@ class _Arranger:
     def __init__(self, report: Report) -> None:
         self.classes: dict[ModuleClass, ModuleClass] = {}
         """From a class under the name that it asked for, to the same under the name it got."""
-        self._model = report.model
+        self._model = report.model.model_copy(update={"body": with_wide_streams(report.model.body)})
         self._stream = stream_of(report.model)
         self._taken = {report.model.name}
         paths = {tuple(s for s in w.path if isinstance(s, str)) for w in report.weights if w.scale}
@@ -71,15 +72,21 @@ class _Arranger:
         else:
             writer.lines += ["check_inputs(", *(f"    {check}," for check in checks), ")"]
         if self._stream:
-            name, tensor = next(
-                item for item in inputs.items() if self._stream.axis in item[1].axes
-            )
-            axis = tensor.axes.index(self._stream.axis) - len(tensor.axes)
-            writer.lines += ["if cache:", f"    cache.advance({name}.shape[{axis}])"]
+            axis = self._stream.axis
+            name, tensor = next(item for item in inputs.items() if axis in item[1].axes)
+            fixed = (other for other, each in inputs.items() if axis not in each.axes)
+            given = ", ".join([name, str(tensor.axes.index(axis) - len(tensor.axes)), *fixed])
+            writer.lines.append(f"{writer.past} = CacheScope.begin(cache, {given})")
+            method.arguments.append("cache: Cache | None = None")
 
         first = model.inputs[0][0]
         is_read_later = any(need.name == first for need in model.body.needs)
-        writer.write(model.body, writer.values[first], may_overwrite=not is_read_later)
+        writer.write(
+            model.body,
+            writer.values[first],
+            may_overwrite=not is_read_later,
+            commits=bool(self._stream),
+        )
         shared = [self._attribute(use.name, use.body, ()) for use in model.shared]
         described = self._class(model.name, model.body, (), method, bool(self._stream))
         return replace(
@@ -96,9 +103,11 @@ class _Arranger:
             if isinstance(need, ir.Shared):
                 writer.values[need.name] = method.declare(need.name, annotation="nn.Module")
             else:
-                writer.values[need.name] = method.declare(
-                    ir.written_name(need.name), len(need.output)
-                )
+                annotation = "Tensor | None" if need.is_optional else "Tensor"
+                stem = ir.written_name(need.name)
+                writer.values[need.name] = method.declare(stem, len(need.output), annotation)
+        if stream:
+            method.arguments.append(f"{writer.past}: CacheScope = NO_CACHE")
         writer.write(body, inputs, may_overwrite=True)
 
         wanted = self._class(name, body, labels, method, bool(stream))
@@ -115,7 +124,7 @@ class _Arranger:
             name=name,
             shapes=f"{batched(body.input)} -> {batched(body.output)}",
             attributes=tuple(self._attributes(body, labels)),
-            arguments=(*method.arguments, *["cache: Cache | None = None"] * takes_cache),
+            arguments=tuple(method.arguments),
             takes_cache=takes_cache,
             returns=outputs if len(body.output) == 1 else f"tuple[{outputs}]",
             forward=tuple(method.writer.lines),

@@ -1,12 +1,15 @@
 """Writes the straight-line body of one `forward` method."""
 
+import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from modspec import ir
 from modspec.analysis.decoding import Stream
 from modspec.codegen.expressions import Binding, Code, batched, plus, times
 from modspec.codegen.holders import holder_in
+from modspec.codegen.precision import Widened
 from modspec.primitives.base import Atom, Bond
 from modspec.python_names import snake_case, unused
 from modspec.shapes import Shape
@@ -37,17 +40,29 @@ class ForwardWriter:
     """Values stay as expressions until they are needed twice or have grown too long."""
 
     def __init__(self, stream: Stream | None) -> None:
-        """With a `stream`, the method has a `cache` argument."""
+        """With a `stream`, the method keeps a past."""
         self.lines: list[str] = []
         self.values: dict[str, Values] = {}
         """The code for each input, `let` value and shared part that is in reach."""
         self._stream = stream
         self._names: set[str] = set()
         self._indent = ""
+        self._sites: set[str] = set()
+        self._loop_indices: list[str] = []
 
-    def write(self, body: ir.Node, inputs: Values, *, may_overwrite: bool) -> None:
+    @cached_property
+    def past(self) -> str:
+        """The name of the method's `CacheScope`."""
+        return self.fresh("past")
+
+    def write(
+        self, body: ir.Node, inputs: Values, *, may_overwrite: bool, commits: bool = False
+    ) -> None:
         keep = Variable("x", "x" if may_overwrite and inputs == (Code("x"),) else None)
         values = self._write(body, inputs, keep, None)
+        if commits:
+            values = self._named(values, keep, body.output)
+            self._line(f"{self.past}.commit()")
         computed = any(not value.text.isidentifier() for value in values)
         self._line(f"return {', '.join(v.text for v in values)}", body.output if computed else ())
 
@@ -69,6 +84,8 @@ class ForwardWriter:
                 )
                 return self._write(body, x, keep, holder)
             case ir.Shared():
+                for name, mask in node.masks:
+                    self.values[name] = self.values[mask.name] if mask else (Code("None"),)
                 code = self.values[node.name][0].text
                 passed = _element(node.body, code) if code.isidentifier() else None
                 return self._write(node.body, x, keep, passed or Holder(holder_in(node.body), code))
@@ -84,6 +101,11 @@ class ForwardWriter:
             case ir.Scaled():
                 x = self._short(self._write(node.body, x, keep, holder), keep, node.output)
                 return tuple(times(node.factor, value) for value in x)
+            case Widened():
+                x = self._short(self._write(node.body, x, keep, holder), keep, node.output)
+                return tuple(
+                    Code(f"full_precision({v.text})", uses_weights=v.uses_weights) for v in x
+                )
             case ir.Repeat():
                 for indices, body in node.runs():
                     owner = holder.code if holder and node.weight_count else None
@@ -98,22 +120,44 @@ class ForwardWriter:
 
     def _bond(self, node: ir.Apply, bond: Bond, x: Values) -> Code:
         arguments = [value.at_least(Binding.CALL) if bond.is_product else value.text for value in x]
-        emit = bond.emit_cached if self._stream and self._stream.is_cached(node) else bond.emit
+        if bond.mixes_channels:
+            pairs = zip(arguments, node.input, strict=True)
+            arguments = [
+                f"all_channels({code}, {t.channels})"
+                if t.kind == "float" and not t.has_heads
+                else code
+                for code, t in pairs
+            ]
+        call = bond.emit(node.input, [*arguments, *self._keywords(node, bond.name.lower())])
         binding = Binding.PRODUCT if bond.is_product else Binding.CALL
-        return Code(emit(node.input, arguments), binding, any(value.uses_weights for value in x))
+        return Code(call, binding, any(value.uses_weights for value in x))
+
+    def _keywords(self, node: ir.Apply, site: str) -> list[str]:
+        keywords = [f"mask={self.values[node.mask.name][0].text}"] if node.mask else []
+        is_cached = self._stream and self._stream.is_cached(node)
+        return keywords + ([f"cache={self._scope(site)}"] if is_cached else [])
+
+    def _scope(self, site: str) -> str:
+        """Each place in the method has its own entry, for each turn of the loops around it."""
+        self._sites.add(key := unused(site, self._sites, reserved=()))
+        steps = ", ".join([f'"{key}"', *self._loop_indices])
+        return f"{self.past}[{steps}]"
 
     def _call_object(self, node: ir.Node, x: Values, keep: Variable, callee: str) -> Values:
         if any(value.uses_weights for value in x):
             x = self._named(x, keep, node.input)
-        needed = (value for need in node.needs for value in self.values[need.name])
-        arguments = ", ".join(value.text for value in (*self._short(x, keep, node.input), *needed))
-        if self._stream and self._stream.needs_cache(node):
-            arguments += ", cache"
-        elif self._stream and not self._stream.runs_through(node):
-            callee = f"once({callee}, cache)" if _is_plain_call(node) else callee
-        call = f"{callee}({arguments})"
+        arguments = [value.text for value in self._short(x, keep, node.input)]
+        site = re.findall(r"[A-Za-z]\w*", callee)[-1]
+        if self._stream and not self._stream.runs_through(node) and _is_plain_call(node):
+            callee = f"{self._scope(site)}.once({callee})"
         if isinstance(node, ir.Apply) and isinstance(node.primitive, Atom):
+            arguments += self._keywords(node, site)
             call = node.primitive.emit_call(node.input[0], callee, arguments)
+        else:
+            arguments += [value.text for need in node.needs for value in self.values[need.name]]
+            if self._stream and self._stream.needs_cache(node):
+                arguments.append(self._scope(site))
+            call = f"{callee}({', '.join(arguments)})"
         if len(node.output) == 1:
             return (Code(call, uses_weights=True),)
         names = [self.fresh("y") for _ in node.output]
@@ -158,15 +202,28 @@ class ForwardWriter:
         else:
             carried, keep = tuple(Code(self.fresh("y")) for _ in x), Variable("y")
             self._assign_all(carried, x, body.input)
-        if owner:
-            element = self.fresh(_singular(owner))
-            self._line(f"for {element} in {owner}{'' if whole else f'[{indices.start}:]'}:")
+        element = self.fresh(_singular(owner)) if owner else "_"
+        items = (
+            f"{owner}{'' if whole else f'[{indices.start}:]'}"
+            if owner
+            else f"range({len(indices)})"
+        )
+        stream = self._stream
+        is_counted = stream and (stream.needs_cache(body) or not stream.runs_through(body))
+        outer_indices = self._loop_indices
+        if is_counted:
+            self._loop_indices = [*outer_indices, index := self.fresh("index")]
+            self._line(
+                f"for {index}, {element} in enumerate({items}):"
+                if owner
+                else f"for {index} in {items}:"
+            )
         else:
-            element = "_"
-            self._line(f"for _ in range({len(indices)}):")
+            self._line(f"for {element} in {items}:")
         header, outer = len(self.lines), self._indent
         self._indent += "    "
         results = self._write(body, carried, keep, _element(body, element))
+        self._loop_indices = outer_indices
         self._assign_all(carried, results, body.output)
         self._indent = outer
         if len(self.lines) == header:

@@ -4,18 +4,19 @@ import ast
 import functools
 from collections.abc import Iterator
 from fractions import Fraction
-from importlib import resources
 
 import jinja2
 
 from modspec import ir
 from modspec.analysis.families import families
+from modspec.analysis.parallelism import parallelism_of
 from modspec.analysis.report import Report
 from modspec.codegen.classes import module_classes
 from modspec.codegen.expressions import number
 from modspec.codegen.shipping import runtime_files
 from modspec.primitives.base import Bond
 from modspec.python_names import IMPORTS
+from modspec.resources import shipped_text
 
 
 def generate(report: Report) -> dict[str, str]:
@@ -41,6 +42,7 @@ def generate(report: Report) -> dict[str, str]:
         },
         "own_imports": sorted({line for bond in _bonds(model) for line in bond.imports()}),
         "families": weights,
+        "parallelism": parallelism_of(report),
         "norms": sorted({each.members[0].weight.norm.kind for each in weights}),
     }
     names = ("__init__.py", "model.py", "optimizer.py", "plan.py")
@@ -60,7 +62,7 @@ def _literal(value: bool | Fraction) -> str:
 
 @functools.cache
 def _template(name: str) -> jinja2.Template:
-    source = resources.files("modspec.templates").joinpath(f"{name}.jinja").read_text("utf-8")
+    source = shipped_text("templates", f"{name}.jinja")
     return jinja2.Environment(
         trim_blocks=True,
         lstrip_blocks=True,

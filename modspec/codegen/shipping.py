@@ -4,7 +4,8 @@ import functools
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from importlib import resources
+
+from modspec.resources import PACKAGE
 
 # The runtime and the templates reach their own modules only by relative imports. Parsing every
 # file would double the time that `compile` takes.
@@ -38,5 +39,5 @@ def _source(path: str) -> str | None:
     # Where case is ignored, the class `Cache` would otherwise match cache.py.
     if not path.startswith("_runtime/") or not path.islower():
         return None
-    source = resources.files("modspec").joinpath(path.removeprefix("_"))
+    source = PACKAGE / path.removeprefix("_")
     return source.read_text(encoding="utf-8") if source.is_file() else None

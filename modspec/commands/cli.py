@@ -2,12 +2,14 @@
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 
 from modspec.commands import compiling, guarantees, probe, sweep, tidying, views
-from modspec.diagnostics import Sources, SpecError, UsageError
+from modspec.commands.options import CLOSED_PIPE, INTERRUPTED
+from modspec.diagnostics import Sources, SpecError, UsageError, memory_named
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -16,7 +18,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     options = _parser().parse_args(arguments)
     try:
-        status: int = options.run(options)
+        status = _run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has all that it wants. Python's own last flush would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return CLOSED_PIPE
+    except KeyboardInterrupt:
+        print("modspec: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except (UsageError, OSError) as mistake:
+        print(f"modspec: error: {mistake}", file=sys.stderr)
+        return 2
+    return status
+
+
+def _run(options: argparse.Namespace) -> int:
+    try:
+        with memory_named("make the model or the batch smaller"):
+            status: int = options.run(options)
     except SpecError as rejection:
         if getattr(options, "json", False):
             print(views.to_json(views.rejection_json(rejection.diagnostics)))
@@ -25,9 +45,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
             views.print_diagnostics(rejection.diagnostics, sources)
             print(f"{sources.name}: rejected", file=sys.stderr)
         return 1
-    except (UsageError, OSError) as mistake:
-        print(f"modspec: error: {mistake}", file=sys.stderr)
-        return 2
     return status
 
 

@@ -11,7 +11,8 @@ from modspec.commands.explanation import Explanation
 from modspec.commands.options import Commands, add_command, count
 from modspec.diagnostics import UsageError
 from modspec.driver import package_files
-from modspec.files import SpecFile, stale_files, write_package
+from modspec.files import SpecFile, check_picture, stale_files, write_package
+from modspec.writing import write_file
 
 
 def add_commands(commands: Commands) -> None:
@@ -79,11 +80,8 @@ def _graph(options: Namespace) -> int:
     from modspec.drawing.svg import SIGNATURE, draw
 
     report, path = checked(options), options.output or options.spec.with_suffix(".svg")
-    if path.is_file() and SIGNATURE.encode() not in path.read_bytes():
-        raise UsageError(
-            f"will not replace {path}, which modspec did not draw; name another with -o"
-        )
-    path.write_text(draw(report.model), encoding="utf-8")
+    check_picture(path, SIGNATURE)
+    write_file(path, draw(report.model).encode())
     print(f"wrote {path}")
     return 0
 

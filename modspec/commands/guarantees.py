@@ -54,8 +54,10 @@ def _certify(options: Namespace) -> int:
     from modspec.experiments.trained import ROUNDINGS, Trained
 
     report = checked(options)
-    examples = _examples(options.arrays, report) if options.arrays else None
-    trained = Trained(report, import_package(report), read_weights(options.checkpoint, report))
+    examples, used = _examples(options.arrays, report) if options.arrays else (None, None)
+    trained = Trained(
+        report, import_package(report, options.spec), read_weights(options.checkpoint, report)
+    )
     torch.manual_seed(0)
     inputs = random_inputs(report, _ROUNDING_EXAMPLES)
     if examples:
@@ -67,6 +69,7 @@ def _certify(options: Namespace) -> int:
         "bounds": {name: getattr(bounds, name) for name in FIRST_ORDER},
         "assumptions": [str(each) for each in report.assumptions if each.underlies_bounds],
         "norms": trained.norms,
+        "examples": used,
         "certified_accuracy": [
             {
                 "norm": norm,
@@ -87,13 +90,13 @@ def _certify(options: Namespace) -> int:
     return 0
 
 
-def _examples(path: Path, report: Report) -> "Batch":
+def _examples(path: Path, report: Report) -> tuple["Batch", dict[str, Any]]:
     from modspec.experiments.fit import check_fit
     from modspec.experiments.sources import all_of_arrays
 
-    data = all_of_arrays(path)
+    data, names = all_of_arrays(path)
     check_fit(report.model, data)
-    return data.held_out
+    return data.held_out, {"file": str(path), "arrays": names, "count": len(data.held_out.inputs)}
 
 
 def _is_classification(report: Report, examples: "Batch") -> bool:
@@ -108,10 +111,19 @@ def _certificate_text(found: dict[str, Any]) -> str:
     size, input, weights = map(show, found["bounds"].values())
     sections = [
         f"For every input of size 1 or less, the output's size is at most {size}, and it is\n"
-        f"{input}-Lipschitz in the input and {weights}-Lipschitz in the weights"
+        f"{input}-Lipschitz in the input. Among weights whose norms are each no larger than\n"
+        f"these, it is {weights}-Lipschitz in the weights"
         + "".join(f",\nprovided that {each}" for each in found["assumptions"])
         + "."
     ]
+    if used := found["examples"]:
+        arrays = " and ".join(f"`{name}`" for name in used["arrays"])
+        caution = (
+            "" if "held_out" in arrays else ", which are not held out: it may have trained on them"
+        )
+        sections.append(
+            f"The examples are the {used['count']:,} in {arrays} of {used['file']}{caution}."
+        )
     if found["certified_accuracy"]:
         rows = [
             (a["norm"], f"{a['radius']:g}", f"{a['accuracy']:.2%}")
@@ -142,7 +154,7 @@ def _audit(options: Namespace) -> int:
     report = checked(options)
     torch.manual_seed(options.seed)
     search = {name: getattr(options, name) for name in ("iterations", "restarts", "length")}
-    findings = audit(report, import_package(report), **search)
+    findings = audit(report, import_package(report, options.spec), **search)
     broken = [finding for finding in findings if finding.breaks_claim]
     if options.json:
         claims = [

@@ -7,6 +7,9 @@ from typing import TypeAlias
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
+# The exit statuses that shells give for SIGINT and SIGPIPE.
+INTERRUPTED, CLOSED_PIPE = 130, 141
+
 
 def add_command(
     commands: Commands, name: str, summary: str, run: Callable[[argparse.Namespace], int]

@@ -14,7 +14,8 @@ from modspec.commands.experiment_options import (
 from modspec.commands.options import Commands, add_command
 from modspec.commands.views import place, table, to_json
 from modspec.diagnostics import UsageError
-from modspec.files import SpecFile
+from modspec.files import SpecFile, check_picture
+from modspec.writing import write_file
 
 if TYPE_CHECKING:
     from modspec.experiments.data import Data
@@ -44,12 +45,13 @@ def _probe(options: Namespace) -> int:
     from modspec.experiments.devices import choose_device
     from modspec.experiments.execution import whole_length
     from modspec.experiments.probe.faults import all_series, faults
-    from modspec.experiments.probe.plot import plot
+    from modspec.experiments.probe.plot import SIGNATURE, plot
     from modspec.experiments.probe.readings import Protocol, measure_all
 
     picture = options.output or options.spec.with_name(f"{options.spec.stem}-probe.png")
     if picture.suffix.lower() != ".png":
         raise UsageError(f"the plot is a PNG, so name it with .png; got {picture}")
+    check_picture(picture, SIGNATURE)
     device = choose_device(options.device)
     data = chosen_data(options) if options.text or options.arrays or options.function else None
     sizes = chosen_sizes(options, data, [] if options.vary else _ladders(options, data))
@@ -59,7 +61,7 @@ def _probe(options: Namespace) -> int:
     found = list(faults(series))
     ladders = dict.fromkeys(tuple(size.varied) for size in sizes)
     rows = [[size for size in sizes if tuple(size.varied) == names] for names in ladders]
-    plot(rows, series, found, picture)
+    write_file(picture, plot(rows, series, found))
 
     problems = [
         f"{place(each.first.span)}: the {each.first.quantity} of `{each.first.part}` {problem}"

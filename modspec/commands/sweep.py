@@ -14,7 +14,7 @@ from modspec.commands.experiment_options import (
     chosen_data,
     chosen_sizes,
 )
-from modspec.commands.options import Commands, add_command
+from modspec.commands.options import INTERRUPTED, Commands, add_command
 from modspec.diagnostics import UsageError
 from modspec.files import digest
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from modspec.experiments.sweep import Sweep
     from modspec.experiments.training import OptimizerName
 
-_INTERRUPTED = 130
 _MOST_RATES = 100
 
 
@@ -98,7 +97,7 @@ def _sweep(options: Namespace) -> int:
     except KeyboardInterrupt:
         saved = f"{len(sweep.finished)} of {len(sweep.grid)} runs are saved in {folder}"
         print(f"interrupted: {saved}; the same command resumes", file=sys.stderr)
-        return _INTERRUPTED
+        return INTERRUPTED
     _report(sweep, setup, options, data.loss_name)
     return 0
 

@@ -58,10 +58,12 @@ def _primitive(kind: type[Primitive]) -> Definition:
             raise wrong_value(what, expected, arguments[name], fix) from None
         if "mask" not in arguments:
             return part
+        if not kind.takes_mask:
+            return _masked(part, _mask(arguments["mask"]))
         both = parts.parallel([parts.series((), span), _mask(arguments["mask"])], span)
         return parts.series([both, part], span)
 
-    parameters = (*fields, *["mask"] * kind.takes_mask)
+    parameters = (*fields, *["mask"] * (kind.positions == "masked"))
     required = tuple(name for name, field in fields.items() if field.is_required())
     return Definition(kind.__name__, parameters, required, usage, instantiate)
 
@@ -77,6 +79,18 @@ def _mask(given: Given) -> Part:
         return node
 
     return Part(given.span, make)
+
+
+def _masked(primitive: Part, mask: Part) -> Part:
+    def make(input: Shape, feed: Builder) -> ir.Node:
+        node, given = feed(primitive, input), feed(mask, input)
+        read = next((need for need in given.needs if need.output == given.output), None)
+        if not isinstance(read, ir.Read) or given.output[0].axes != (input[0].time,):
+            message = f"{describe(given.output)} is not a mask input as long as {describe(input)}"
+            raise error("shape", message, mask.span, "give the mask the sequence's own axis")
+        return node.with_parts((), mask=read)
+
+    return Part(primitive.span, make)
 
 
 def _unembed(arguments: Mapping[str, Given], span: Span) -> Part:

@@ -14,12 +14,14 @@ from modspec.elaboration.builtins import BUILTINS
 from modspec.elaboration.evaluation import Scope, define
 from modspec.elaboration.labels import name_weights
 from modspec.elaboration.names import check_names, is_constant, params_in_order, recursions
+from modspec.elaboration.padding import with_masks
 from modspec.elaboration.recursion import mark_copies
 from modspec.elaboration.sharing import shared
 from modspec.elaboration.values import Mention, Value, as_count, wrong_value
+from modspec.resources import shipped_text
 from modspec.shapes import Axis, Kind, TensorType
 from modspec.syntax import tree
-from modspec.syntax.parser import grammar_file, parse_expression, parse_spec
+from modspec.syntax.parser import parse_expression, parse_spec
 
 
 def elaborate(spec: tree.Spec, overrides: Mapping[str, str]) -> tuple[ir.Model, list[Diagnostic]]:
@@ -60,7 +62,8 @@ def elaborate(spec: tree.Spec, overrides: Mapping[str, str]) -> tuple[ir.Model, 
         inputs=tuple(inputs),
         body=mark_copies(body),
     )
-    return elaborated, [*diagnostics, *_unused_inputs(spec, body)]
+    masked, padding_warnings = with_masks(elaborated)
+    return masked, [*diagnostics, *_unused_inputs(spec, body), *padding_warnings]
 
 
 def _shared(declared: tree.Shared, scope: Scope, span: Span) -> parts.Part:
@@ -78,7 +81,7 @@ def _unused_inputs(spec: tree.Spec, body: ir.Node) -> Iterator[Diagnostic]:
 
 @functools.cache
 def _prelude() -> tree.Spec:
-    return parse_spec(grammar_file("prelude.mod"))
+    return parse_spec(shipped_text("grammar", "prelude.mod"))
 
 
 def _set_params(

@@ -87,7 +87,7 @@ class Adversary:
             variables = [ball.value.requires_grad_() for ball in balls]
             found = self._measure(region, point, directions, steps)
             if not found.isfinite().all():
-                return math.inf if found.isinf().any() else worst
+                return math.inf  # No claim holds where the function has no value.
             worst = max(worst, found.max().item())
             if not found.requires_grad:
                 break

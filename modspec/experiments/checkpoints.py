@@ -1,6 +1,9 @@
 """Reads a model's weights from a file, without ever running code from it."""
 
+import io
 import pickle
+import struct
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,27 +15,26 @@ from torch import Tensor
 from modspec.analysis.report import Report
 from modspec.diagnostics import UsageError
 
+_DAMAGE = (RuntimeError, EOFError, LookupError, OSError, ValueError, struct.error)
 _WRAPPER_NAMES = ("_orig_mod.", "_checkpoint_wrapped_module.")
 
 
 def read_weights(path: Path, report: Report) -> dict[str, Tensor]:
     """A `.safetensors` file, or a `state_dict` saved by torch, alone or as an entry of a dict."""
+    content = path.read_bytes()
     try:
         if path.suffix == ".safetensors":
-            saved = safetensors.torch.load(path.read_bytes())
+            saved = safetensors.torch.load(content)
         else:
-            saved = torch.load(path, map_location="cpu", weights_only=True)
-    except (
-        safetensors.SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        KeyError,
-        IndexError,
-    ):
+            saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except (safetensors.SafetensorError, pickle.UnpicklingError, *_DAMAGE):
+        is_cut = content.startswith(b"PK") and not zipfile.is_zipfile(io.BytesIO(content))
+        if is_cut or path.suffix == ".safetensors" or not content:
+            problem = f"is cut short or damaged, at {len(content):,} bytes"
+            raise UsageError(f"{path} {problem}; save or copy it again") from None
         raise UsageError(
-            f"{path} is not a checkpoint of tensors alone; save `model.state_dict()` with "
-            "torch.save, or as a .safetensors file"
+            f"{path} is damaged, or not a checkpoint of tensors alone; save `model.state_dict()` "
+            "with torch.save, or as a .safetensors file"
         ) from None
 
     expected = {each.key: each.weight.shape for each in report.weights}

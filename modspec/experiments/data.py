@@ -58,9 +58,9 @@ def evaluate(model: nn.Module, examples: Batch, batch_size: int, class_axis: int
     was_training, count = model.training, len(examples.inputs)
     model.eval()
     batches = (examples.select(slice(i, i + batch_size)) for i in range(0, count, batch_size))
-    total = sum(loss(model, batch, class_axis).double() * len(batch.inputs) for batch in batches)
+    total = sum(loss(model, batch, class_axis).item() * len(batch.inputs) for batch in batches)
     model.train(was_training)
-    return float(total) / count
+    return total / count
 
 
 def extremes(*batches: Batch) -> Batch:

@@ -40,10 +40,11 @@ class Executor(nn.Module):
     def forward(self, region: Region, given: Values) -> Values:
         values = dict(given)
         for step in self.report.circuit.steps(region):
-            values[step.output] = self._compute(step, [values[x] for x in step.inputs])
+            mask = values[step.mask] if step.mask else None
+            values[step.output] = self._compute(step, [values[x] for x in step.inputs], mask)
         return values
 
-    def _compute(self, step: Step, inputs: list[Tensor]) -> Tensor:
+    def _compute(self, step: Step, inputs: list[Tensor], mask: Tensor | None) -> Tensor:
         match step.node:
             case ir.Sum():
                 return sum(inputs[1:], inputs[0])
@@ -52,19 +53,20 @@ class Executor(nn.Module):
             case ir.Apply() as node:
                 owner = step.weights and key_of(step.weights[0].path[:-1])
                 layer = self.model.get_submodule(owner) if owner else None
-                return self._function(node)(layer, *inputs)
+                return self._function(node)(layer, mask, *inputs)
         return inputs[0]
 
     def _function(self, node: ir.Apply) -> Callable[..., Tensor]:
         if id(node) not in self._functions:
             names, primitive = [f"x{i}" for i in range(len(node.input))], node.primitive
+            arguments = names + ["mask=mask"] * bool(node.mask)
             if isinstance(primitive, Atom):
-                code = primitive.emit_call(node.input[0], "layer", names[0])
+                code = primitive.emit_call(node.input[0], "layer", arguments)
             else:
                 assert isinstance(primitive, Bond)
-                code = primitive.emit(node.input, names)
+                code = primitive.emit(node.input, arguments)
             self._functions[id(node)] = eval(
-                f"lambda layer, {', '.join(names)}: {code}", self._names
+                f"lambda layer, mask, {', '.join(names)}: {code}", self._names
             )
         return self._functions[id(node)]
 

@@ -13,11 +13,11 @@ from torch import nn
 
 from modspec.analysis.report import Report
 from modspec.diagnostics import Sources, SpecError, UsageError
-from modspec.driver import package_files
 from modspec.experiments.data import Data
 from modspec.experiments.fit import check_fit, class_axis
 from modspec.files import SpecFile, digest
 from modspec.loading import import_package
+from modspec.own_functions import source_digests
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Size:
     report: Report
     package: ModuleType
     fingerprint: str
-    """Changes when the generated model or its optimizer does."""
+    """Changes when the generated model, its optimizer or a `Custom` function does."""
 
     @property
     def params(self) -> dict[str, str]:
@@ -86,8 +86,9 @@ def compile_sizes(
             raise SpecError(failure.diagnostics, Sources(name, texts)) from None
         except UsageError as mistake:
             raise UsageError(f"at {label}: {mistake}" if label else str(mistake)) from None
-        fingerprint = digest(json.dumps(package_files(report)).encode())
+        package = import_package(report, spec)
+        fingerprint = digest(json.dumps([package.__name__, *source_digests(report.model)]).encode())
         varied = {name: float(value) for name, value in report.model.params if name in chosen}
-        size = Size(label or report.model.name, varied, report, import_package(report), fingerprint)
+        size = Size(label or report.model.name, varied, report, package, fingerprint)
         sizes.setdefault((fingerprint, *varied), size)
     return sorted(sizes.values(), key=lambda size: size.weight_count)

@@ -71,12 +71,12 @@ def from_arrays(path: Path, most_held_out: int) -> Data:
     )
 
 
-def all_of_arrays(path: Path) -> Data:
-    """For judging a trained model: the file's held-out arrays, or else all of its examples."""
+def all_of_arrays(path: Path) -> tuple[Data, tuple[str, str]]:
+    """For judging a trained model: the held-out arrays, or else the others, with their names."""
     arrays = _read_arrays(path)
     names = _HELD_OUT_ARRAYS if arrays.keys() & _HELD_OUT_ARRAYS else _TRAINING_ARRAYS
     examples = _examples(arrays, names, path)
-    return Data(_sampler(examples), examples, extremes(examples), fingerprint(*examples))
+    return Data(_sampler(examples), examples, extremes(examples), fingerprint(*examples)), names
 
 
 def _examples(arrays: dict[str, Any], names: tuple[str, str], path: Path) -> Batch:
@@ -118,12 +118,17 @@ def _read_arrays(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                return dict(archive)
+                arrays = dict(archive)
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as failure:
             raise UsageError(
                 f"{path} is not a .npz file of numbers ({failure}); "
                 "write one with numpy.savez(path, inputs=..., targets=...)"
             ) from None
+    unused = ", ".join(name for name in arrays if name not in _TRAINING_ARRAYS + _HELD_OUT_ARRAYS)
+    if unused:
+        names = " and ".join(_HELD_OUT_ARRAYS)
+        print(f"{path}: not using {unused}; held-out arrays are called {names}", file=sys.stderr)
+    return arrays
 
 
 def _import_function(reference: str) -> tuple[Callable[..., object], str]:

@@ -1,7 +1,6 @@
 """The folder of a sweep: what was set up, and a file for each finished run."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +12,7 @@ from modspec.experiments.sizes import Size
 from modspec.experiments.training import Outcome, Trial
 from modspec.files import digest
 from modspec.shapes import Frozen
+from modspec.writing import write_file
 
 Content = TypeVar("Content")
 
@@ -20,7 +20,7 @@ Content = TypeVar("Content")
 class Run(Frozen):
     params: dict[str, str]
     package: str
-    """The fingerprint of the generated code."""
+    """The fingerprint of the code."""
     trial: Trial
     outcome: Outcome
 
@@ -35,7 +35,8 @@ class Store:
         self._runs = {_key(run.params, run.trial): run for run in runs}
         for size in sizes:
             if any(run.params == size.params and run.package != size.fingerprint for run in runs):
-                raise self._refusal(f"its runs at {size.label} used other generated code")
+                code = "other generated code, or other `Custom` functions"
+                raise self._refusal(f"its runs at {size.label} used {code}")
 
     def find(self, size: Size, trial: Trial) -> Run | None:
         return self._runs.get(_key(size.params, trial))
@@ -50,15 +51,7 @@ class Store:
         self.write(name, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())
 
     def write(self, name: str, content: bytes) -> None:
-        """An interruption leaves the old file or the new one, and never a part."""
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        write_file(self.folder / name, content)
 
     def _claim(self, setup: Mapping[str, Any]) -> None:
         path = self.folder / "setup.json"

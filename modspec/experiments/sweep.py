@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from tqdm import tqdm
 
-from modspec.diagnostics import UsageError
+from modspec.diagnostics import memory_named
 from modspec.experiments.curves import Comparison, Curve
 from modspec.experiments.data import Data
 from modspec.experiments.sizes import Size
@@ -44,12 +44,10 @@ class Sweep:
         done = len(grid) - len(missing)
         with tqdm(missing, "sweep", total=len(grid), initial=done, unit="run") as runs:
             for size, trial in runs:
-                try:
+                with memory_named(
+                    f"{size.label} is too large for {device}; finished runs are saved"
+                ):
                     self.store.add(size, trial, train(size, trial, data, protocol, device))
-                except torch.OutOfMemoryError:
-                    raise UsageError(
-                        f"{device} ran out of memory at {size.label}; the finished runs are saved"
-                    ) from None
 
     def comparisons(self) -> list[Comparison]:
         return [

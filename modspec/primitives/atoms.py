@@ -1,6 +1,7 @@
 """Matrices, tables, gains and biases."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar
 
 from modspec.primitives.base import (
@@ -109,14 +110,15 @@ class _Unembed(Embed):
     def random_gain(self, input: TensorType) -> float:
         return 1 / math.sqrt(self.width)
 
-    def emit_call(self, input: TensorType, layer: str, arguments: str) -> str:
-        return f"unembed({arguments}, {layer})"
+    def emit_call(self, input: TensorType, layer: str, arguments: Sequence[str]) -> str:
+        return f"unembed({arguments[0]}, {layer})"
 
 
 class Positions(Atom):
     """A learned row of `width` channels for each of up to `count` positions in time. It reads
     only its input's length, so add it to something: `Embed(n, w) + Positions(c, w)`."""
 
+    positions = "masked"
     kinds = ("float", "index")
     count: Count
     width: Count
@@ -150,6 +152,9 @@ class Bias(Atom):
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
         return (bias_weight(input.channels),)
 
+    def is_splittable(self, inputs: Shape) -> bool:
+        return inputs[0].has_heads
+
     def emit(self, input: TensorType) -> str:
         return f"Bias({_per_channel(input)})"
 
@@ -164,6 +169,9 @@ class Gain(Atom):
 
     def output_slices(self, input: Operand) -> int:
         return input.slices
+
+    def is_splittable(self, inputs: Shape) -> bool:
+        return inputs[0].has_heads
 
     def emit(self, input: TensorType) -> str:
         return f"Gain({_per_channel(input)})"

@@ -26,6 +26,8 @@ _AVERAGING = 1 / 2
 class Rope(Bond):
     """Rotary positions: turns channels i and i + d/2 by time · base^(-2i/d) radians."""
 
+    mixes_channels = True
+    positions = "masked"
     kinds = ("float",)
     base: Positive = 10000.0
 
@@ -44,15 +46,21 @@ class Rope(Bond):
     def typical(self, inputs: Sequence[Typical]) -> Response:
         return Response(inputs[0].size, (1.0,))
 
+    def is_splittable(self, inputs: Shape) -> bool:
+        return inputs[0].has_heads
+
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
-        return f"rope({arguments[0]}{self.keywords('base')})"
+        return f"rope({', '.join(arguments)}{self.keywords('base')})"
 
 
 class Attend(Bond):
     """Softmax attention on a tuple (q, k, v), with logits scale · q·k / d. k and v may have fewer
     heads than q, and another length. A query sees the keys that `mask` keeps and, if `window` is
-    not 0, that are fewer than `window` positions away."""
+    not 0, that are fewer than `window` of those away."""
 
+    mixes_channels = True
+    positions = "masked"
+    masked_operand = 1
     arity = 3
     kinds = ("float",)
     takes_mask = True
@@ -116,6 +124,12 @@ class Attend(Bond):
         gains = (unrelated * by_q, unrelated * by_k, _AVERAGING)
         return Response(size, gains, v.negative, (v.learned * by_q, v.learned * by_k, 0.0))
 
+    def is_splittable(self, inputs: Shape) -> bool:
+        return inputs[0].has_heads
+
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         scale = f"{self.scale!r} / {inputs[0].channels}".replace(".0 /", " /")
-        return f"attend({', '.join(arguments)}, scale={scale}{self.keywords('causal', 'window')})"
+        q, k = inputs[:2]
+        group = int(q.axes[-3]) // int(k.axes[-3]) if q.has_heads else 1
+        options = self.keywords("causal", "window") + (f", group={group}" if group > 1 else "")
+        return f"attend({', '.join(arguments)}, scale={scale}{options})"

@@ -19,6 +19,7 @@ StartingNorm = Annotated[
 ]
 Flag = Annotated[bool, Field(description="`true` or `false`")]
 
+Treatment = Literal["alone", "masked", "mixed"]
 Decoding = Literal["local", "cached", "acausal"]
 """How a primitive treats an axis: each position alone, with a cache of the past, or otherwise."""
 
@@ -83,7 +84,10 @@ class Primitive(Frozen):
     """How many tensors it takes; None for two or more."""
     kinds: ClassVar[tuple[Kind, ...]] = ("float", "image")
     takes_mask: ClassVar[bool] = False
-    """Whether `mask = …` may add a mask to its inputs."""
+    """Whether a mask may also come as the last of its inputs."""
+    positions: ClassVar[Treatment] = "alone"
+    """It treats each position alone; or mixes or counts them, with `mask = …` or without."""
+    masked_operand: ClassVar[int] = 0
 
     @property
     def name(self) -> str:
@@ -94,7 +98,7 @@ class Primitive(Frozen):
         arguments = [
             name if field.is_required() else f"{name} = {_literal(field.default)}"
             for name, field in cls.model_fields.items()
-        ] + ["mask = …"] * cls.takes_mask
+        ] + ["mask = …"] * (cls.positions == "masked")
         return f"{cls.__name__}({', '.join(arguments)})" if arguments else cls.__name__
 
     @classmethod
@@ -114,6 +118,10 @@ class Primitive(Frozen):
         """Asked only when some input has the dynamic axis `axis`."""
         return "local"
 
+    def is_splittable(self, inputs: Shape) -> bool:
+        """Whether it works on a slice of the heads, or else of the channels, as on the whole."""
+        return False
+
     def multiply_adds(self, inputs: Shape, length: int) -> int:
         """In its matrix products, for one example whose dynamic axes have this `length`."""
         return 0
@@ -130,6 +138,8 @@ class Bond(Primitive):
 
     is_product: ClassVar[bool] = False
     """Whether `emit` gives a product, which needs its operands in brackets, and not a call."""
+    mixes_channels: ClassVar[bool] = False
+    """Whether its code would run on a slice of the channels, and give a wrong result."""
     attained: ClassVar[float] = 1.0
     """The share of its steepest slope that a step in the weight just before it usually meets."""
 
@@ -159,11 +169,7 @@ class Bond(Primitive):
 
     @abstractmethod
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
-        """A Python call that uses each of the `arguments` once."""
-
-    def emit_cached(self, inputs: Shape, arguments: Sequence[str]) -> str:
-        """The same call, where `decoding` is "cached"."""
-        return self.emit(inputs, arguments).removesuffix(")") + ", cache=cache)"
+        """A Python call that uses each of the `arguments` once. Keywords follow the inputs."""
 
     def imports(self) -> tuple[str, ...]:
         """Statements that the call needs, beyond those for torch and the runtime."""
@@ -209,8 +215,8 @@ class Atom(Primitive):
     def emit(self, input: TensorType) -> str:
         """A Python expression that builds the layer."""
 
-    def emit_call(self, input: TensorType, layer: str, arguments: str) -> str:
-        return f"{layer}({arguments})"
+    def emit_call(self, input: TensorType, layer: str, arguments: Sequence[str]) -> str:
+        return f"{layer}({', '.join(arguments)})"
 
     def output_slices(self, input: Operand) -> int:
         """The output's `Operand.slices`."""

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 
 from modspec.primitives.base import (
     Atom,
@@ -71,6 +72,7 @@ class Conv1d(Convolution):
     """torch's convolution, over the length of an `image[channels, length]` or the time of a
     `float[time, channels]`. With `causal = true` it pads only the past, and keeps the length."""
 
+    positions = "masked"
     causal: Flag = False
 
     def output(self, inputs: Shape) -> TensorType:
@@ -87,7 +89,8 @@ class Conv1d(Convolution):
         return "cached" if self.causal else "acausal"
 
     def emit(self, input: TensorType) -> str:
-        return "Causal" * self.causal + super().emit(input)
+        kind = "Causal" if self.causal else "Time" if input.kind == "float" else ""
+        return kind + super().emit(input)
 
     def sliding_axes(self, x: TensorType) -> tuple[Axis, ...]:
         if x.kind == "image":
@@ -96,16 +99,18 @@ class Conv1d(Convolution):
             raise Misfit("takes one axis besides the channels", "feed it `float[?time, channels]`")
         return time_axes(x)
 
-    def emit_call(self, input: TensorType, layer: str, arguments: str) -> str:
-        if input.kind == "image" or self.causal:
-            return f"{layer}({arguments})"
-        return f"{layer}(torch.transpose({arguments}, -1, -2)).mT"
+    def emit_call(self, input: TensorType, layer: str, arguments: Sequence[str]) -> str:
+        if input.kind == "image" and len(arguments) > 1:
+            x, mask = arguments
+            return f"{layer}(zero_padding(torch.transpose({x}, -1, -2), {mask}).mT)"
+        return super().emit_call(input, layer, arguments)
 
 
 class Conv2d(Convolution):
     """torch's convolution. A pair such as `kernel = (3, 5)` is height, then width. The kernel is
     normed as one matrix a group, or with `per_tap = true` as one for each of its positions."""
 
+    positions = "mixed"
     kinds = ("image",)
 
     def sliding_axes(self, x: TensorType) -> tuple[Axis, ...]:

@@ -23,6 +23,7 @@ class Custom(Bond):
     it takes size R to at most `gain`·R + `offset` (`gain` is `lipschitz` unless given), a bound on
     its second derivative if it has one, and its output's `channels` if they change."""
 
+    mixes_channels = True
     path: Annotated[
         str, AfterValidator(_import_path), Field(description='a path such as "package.function"')
     ]

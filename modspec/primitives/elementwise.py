@@ -58,6 +58,9 @@ class Elementwise(Bond):
         curvature = None if self.bend is None else [[peak_over_rms * self.bend]]
         return Constants(self.size(x.size), (self.slope,), curvature, x.slices)
 
+    def is_splittable(self, inputs: Shape) -> bool:
+        return True
+
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return self.call.format(*arguments)
 
@@ -194,6 +197,9 @@ class SquaredReLU(Bond):
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
         return ("no channel dominates the input of `SquaredReLU`",)
 
+    def is_splittable(self, inputs: Shape) -> bool:
+        return True
+
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"F.relu({arguments[0]}).square()"
 
@@ -212,6 +218,9 @@ class Dropout(Bond):
 
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
         return ("`Dropout` is off, as it is in evaluation",) if self.p else ()
+
+    def is_splittable(self, inputs: Shape) -> bool:
+        return True
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"F.dropout({arguments[0]}, {self.p!r}, self.training)"

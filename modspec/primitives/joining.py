@@ -33,6 +33,9 @@ class Multiply(Bond):
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
         return ("no channel dominates the factors of a product",)
 
+    def is_splittable(self, inputs: Shape) -> bool:
+        return True
+
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return " * ".join(arguments)
 
@@ -40,6 +43,7 @@ class Multiply(Bond):
 class Concat(Bond):
     """Joins a tuple along the channels."""
 
+    mixes_channels = True
     arity = None
 
     def output(self, inputs: Shape) -> TensorType:
@@ -57,6 +61,9 @@ class Concat(Bond):
         # A gradient is spread over all the channels, and each input meets only its own.
         found = super().typical(inputs)
         return found._replace(gains=tuple(gain * gain for gain in found.gains))
+
+    def is_splittable(self, inputs: Shape) -> bool:
+        return inputs[0].has_heads
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"torch.cat([{', '.join(arguments)}], {inputs[0].channel_axis})"

@@ -55,6 +55,9 @@ class Normalization(Bond):
             x.size * gain, (gain if x.type.channels > 1 else self.eps * gain**3,), x.negative
         )
 
+    def is_splittable(self, inputs: Shape) -> bool:
+        return inputs[0].has_heads
+
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         x, axis = arguments[0], inputs[0].channel_axis
         # Always stated: torch's default changes with the dtype, and the bounds would too.
@@ -90,6 +93,8 @@ class LayerNorm(Normalization):
 class Softmax(Bond):
     """The softmax over the channels."""
 
+    mixes_channels = True
+
     def true(self, inputs: Sequence[Operand]) -> Constants:
         root = math.sqrt(inputs[0].type.channels)
         return Constants(1 / root, (0.5,), [[root]])
@@ -99,6 +104,9 @@ class Softmax(Bond):
         # The RMS of log-normal weights is e^(x²/2) times their mean, until one has it all.
         size = math.exp(min(x * x, math.log(channels)) / 2) / channels
         return Response(size, (size / math.sqrt(1 + x) * (channels > 1),), negative=0.0)
+
+    def is_splittable(self, inputs: Shape) -> bool:
+        return inputs[0].has_heads
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"F.softmax({arguments[0]}, {inputs[0].channel_axis})"

@@ -13,6 +13,7 @@ from modspec.primitives.base import (
     Decoding,
     Misfit,
     Operand,
+    Treatment,
     require_mask,
     time_axes,
 )
@@ -23,6 +24,7 @@ from modspec.shapes import Kind, Shape, TensorType
 class Resampling(Bond):
     """Each output is an average of the input's positions, or a rearrangement of some."""
 
+    positions: ClassVar[Treatment] = "mixed"
     kinds: ClassVar[tuple[Kind, ...]] = ("image",)
 
     def true(self, inputs: Sequence[Operand]) -> Constants:
@@ -111,6 +113,7 @@ class Patches(Resampling):
 class Mean(Resampling):
     """The mean over time, where a `mask` keeps it, or over all the positions of an image."""
 
+    positions = "masked"
     kinds = ("float", "image")
     takes_mask = True
 
@@ -128,7 +131,9 @@ class Mean(Resampling):
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         if len(arguments) > 1:
-            return f"masked_mean({', '.join(arguments)})"
+            values, mask = arguments
+            values = f"torch.transpose({values}, -1, -2)" if inputs[0].kind == "image" else values
+            return f"masked_mean({values}, {mask})"
         x = inputs[0]
         axes = tuple(range(x.channel_axis + 1, 0)) if x.kind == "image" else -2
         return f"torch.mean({arguments[0]}, {axes})"

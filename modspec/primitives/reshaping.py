@@ -11,6 +11,9 @@ from modspec.shapes import Shape, TensorType
 class Flatten(Bond):
     """Joins all of an example's axes into one axis of channels."""
 
+    mixes_channels = True
+    positions = "mixed"
+
     def output(self, inputs: Shape) -> TensorType:
         lengths = [axis for axis in inputs[0].axes if isinstance(axis, int)]
         if len(lengths) < len(inputs[0].axes):
@@ -27,6 +30,8 @@ class Flatten(Bond):
 class Redistribution(Bond):
     """Makes new positions, of which one might get all of the size."""
 
+    mixes_channels = True
+    positions = "mixed"
     kinds = ("float",)
 
     @abstractmethod
@@ -110,8 +115,11 @@ class Heads(Bond):
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
         return ("the heads of `Heads` share the size evenly",) if inputs[0].slices % self.n else ()
 
+    def is_splittable(self, inputs: Shape) -> bool:
+        return True
+
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
-        return f"split_heads({arguments[0]}, {self.n})"
+        return f"split_heads({arguments[0]}, width={inputs[0].channels // self.n})"
 
 
 class MergeHeads(Bond):
@@ -128,6 +136,9 @@ class MergeHeads(Bond):
 
     def true(self, inputs: Sequence[Operand]) -> Constants:
         return Constants(inputs[0].size, (1.0,))
+
+    def is_splittable(self, inputs: Shape) -> bool:
+        return True
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"merge_heads({arguments[0]})"

@@ -43,6 +43,11 @@ def working_dtype(weight: Tensor) -> torch.dtype:
     return torch.promote_types(weight.dtype, torch.float32)
 
 
+def in_float64(tensor: Tensor) -> Tensor:
+    """A copy for exact work, on the CPU unless it is on CUDA: Apple's GPUs have no float64."""
+    return tensor.to(tensor.device if tensor.is_cuda else "cpu").to(torch.float64, copy=True)
+
+
 def capturing(device: torch.device) -> bool:
     """Whether work for `device` is being recorded into a CUDA graph."""
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()

@@ -9,7 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from .devices import working_dtype
+from .devices import in_float64, working_dtype
 from .linalg.bounds import Confinement, confine_, power_iteration
 from .linalg.polar import Method, orthogonalize_, spectral_normalize_
 from .linalg.scaling import divide_by_peak_, divisor, unit_rows_
@@ -105,7 +105,7 @@ class Spectral(Norm):
         return self._singular_values(gradient).sum()
 
     def dualize(self, gradient: Tensor) -> Tensor:
-        matrices = self.matrices(gradient.double()[None])
+        matrices = self.matrices(in_float64(gradient)[None])
         left, values, right = torch.linalg.svd(matrices, full_matrices=False)
         # Directions no stronger than the entries' rounding error are not the gradient's own.
         precision = torch.finfo(torch.promote_types(gradient.dtype, torch.float32)).eps
@@ -125,7 +125,7 @@ class Spectral(Norm):
         return self.from_matrices(confined.to(stack.dtype), stack.shape)
 
     def _singular_values(self, weight: Tensor) -> Tensor:
-        values: Tensor = torch.linalg.svdvals(self.matrices(weight.double()[None]))
+        values: Tensor = torch.linalg.svdvals(self.matrices(in_float64(weight)[None]))
         return values
 
 
@@ -165,13 +165,13 @@ class RowRMS(Norm):
         return math.sqrt(shape[-1])
 
     def measure(self, weight: Tensor) -> Tensor:
-        return weight.double().norm(dim=-1).max()  # type: ignore[no-any-return]
+        return in_float64(weight).norm(dim=-1).max()  # type: ignore[no-any-return]
 
     def dual(self, gradient: Tensor) -> Tensor:
-        return gradient.double().norm(dim=-1).sum()  # type: ignore[no-any-return]
+        return in_float64(gradient).norm(dim=-1).sum()  # type: ignore[no-any-return]
 
     def dualize(self, gradient: Tensor) -> Tensor:
-        return unit_rows_(gradient.to(torch.float64, copy=True))
+        return unit_rows_(in_float64(gradient))
 
     def dualize_stack_(self, stack: Tensor, method: Method) -> Tensor:
         return unit_rows_(stack)
@@ -199,13 +199,13 @@ class MaxAbs(Norm):
         return 1.0
 
     def measure(self, weight: Tensor) -> Tensor:
-        return weight.double().abs().max()
+        return in_float64(weight).abs().max()
 
     def dual(self, gradient: Tensor) -> Tensor:
-        return gradient.double().abs().sum()
+        return in_float64(gradient).abs().sum()
 
     def dualize(self, gradient: Tensor) -> Tensor:
-        return gradient.double().sign()
+        return in_float64(gradient).sign()
 
     def dualize_stack_(self, stack: Tensor, method: Method) -> Tensor:
         return stack.div_(divisor(stack.abs()))

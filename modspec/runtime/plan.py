@@ -1,7 +1,7 @@
 """What the compiler worked out about each weight."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -73,3 +73,18 @@ def repeated(
         Weight(key, shape, norm, own_scale, bound, own_start, own_plan)
         for key, own_scale, own_start, own_plan in zip(keys, *columns, strict=True)
     ]
+
+
+@dataclass(frozen=True)
+class Parallelism:
+    """How the model splits over ranks. In a layer's key, `*` stands for any index."""
+
+    roles: Mapping[str, str]
+    """A matrix that torch splits by "column" or by "row", or a layer that sees some "heads". Under
+    sequence parallelism, also one that sees each "position" alone, or the whole "sequence"."""
+    divisor: int
+    """The number of ranks must divide this. It is 0 if no matrix is split."""
+    entries: Sequence[str] = ()
+    """Under sequence parallelism, the layers whose input has not been split yet."""
+    sequence_obstacle: str = ""
+    """Why the sequence cannot be split, if it cannot."""

@@ -4,7 +4,6 @@ import functools
 import itertools
 import re
 from collections.abc import Iterator
-from importlib import resources
 from typing import Any
 
 from lark import Lark, Token, Tree, UnexpectedInput, v_args
@@ -12,21 +11,18 @@ from lark.tree import Meta
 from lark.visitors import Transformer_NonRecursive
 
 from modspec.diagnostics import MOST_ERRORS, Diagnostic, Span, SpecError
+from modspec.resources import shipped_text
 from modspec.syntax import tree
 from modspec.syntax.mistakes import explain, span_of
 
 _DECLARATION = re.compile(r"\s*(param|input|shared|module|model)\s+\w")
 
 
-def grammar_file(name: str) -> str:
-    return resources.files("modspec.grammar").joinpath(name).read_text(encoding="utf-8")
-
-
 @functools.cache
 def parser(*, strict: bool = False) -> Lark:
     # The basic lexer reads whole words; the contextual one would split `models` into `model s`.
     return Lark(
-        grammar_file("modspec.lark"),
+        shipped_text("grammar", "modspec.lark"),
         parser="lalr",
         lexer="basic",
         start=["spec", "expression"],

@@ -128,6 +128,7 @@ class Unrolled:
 
     def _apply(self, node: ir.Apply, inputs: Signals, place: _Place) -> Signals:
         step = self._step(node, inputs, place)
+        step.mask = next(iter(self._values[node.mask.name]), None) if node.mask else None
         if not node.weights:
             assert isinstance(node.primitive, Bond)
             step.bond = node.primitive
@@ -153,6 +154,7 @@ class Unrolled:
     def _labelled(self, node: ir.Labelled | ir.Shared, inputs: Signals, place: _Place) -> Signals:
         if isinstance(node, ir.Shared):
             place = place._replace(path=(node.name,), is_shared=True)
+            self._values |= {name: self._values[m.name] if m else () for name, m in node.masks}
         elif node.weight_count:
             place = place.into(node.label)
         is_later_copy = any(step for step in place.path if isinstance(step, int))

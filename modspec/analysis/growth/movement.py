@@ -9,7 +9,7 @@ from modspec.analysis.report import Report
 from modspec.analysis.typical import TypicalPass
 
 TRAINED = 4.0
-"""The total length of the steps taken so far: a dozen or so at the default rate, all in one direction."""
+"""The total length of the steps taken so far: 13 at the default rate, all in one direction."""
 MOST_IMBALANCE = 1e4
 """Past this, a run of ten thousand steps would not do what one step is planned to."""
 MOST_EXPONENT = 1 / 4

@@ -1,7 +1,7 @@
 """Draws each reading against each param that was varied."""
 
+import io
 from collections.abc import Sequence
-from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -12,6 +12,7 @@ from modspec.experiments.probe.faults import Fault, Series
 from modspec.experiments.probe.readings import Quantity
 from modspec.experiments.sizes import Size
 
+SIGNATURE = "modspec probe"
 _TITLES: dict[Quantity, str] = {
     "untrained size": "size of the untrained output",
     "size": "size of each part's output",
@@ -22,8 +23,8 @@ _TITLES: dict[Quantity, str] = {
 
 
 def plot(
-    rows: Sequence[Sequence[Size]], series: Sequence[Series], faults: Sequence[Fault], path: Path
-) -> None:
+    rows: Sequence[Sequence[Size]], series: Sequence[Series], faults: Sequence[Fault]
+) -> bytes:
     """A row of panels for each of the `rows`."""
     quantities = [each for each in _TITLES if any(s.first.quantity == each for s in series)]
     names = list(dict.fromkeys(each.first.part for each in series))
@@ -55,4 +56,6 @@ def plot(
         figure.legend(
             legend.values(), legend, loc="outside right center", frameon=False, fontsize=7
         )
-        figure.savefig(path, format="png", dpi=110)
+        picture = io.BytesIO()
+        figure.savefig(picture, format="png", dpi=110, metadata={"Software": SIGNATURE})
+    return picture.getvalue()

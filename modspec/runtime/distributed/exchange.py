@@ -45,16 +45,17 @@ def transform_on_owners(layout: Layout, jobs: Sequence[Sequence[Job]]) -> Stacks
     if layout.shards is None:
         results = [[job.transform(job.part) for job in mine] + states[first]]
     else:
-        axis, shards = layout.axis + 1, range(layout.shard_count)
-        ours = slice(first, first + layout.shard_count)
-        incoming = [[_shard_shape(job, layout, shard) for job in mine] for shard in shards]
+        shards, ours = range(layout.shard_count), slice(first, first + layout.shard_count)
+        incoming = [[_part_shape(job, layout, shard) for job in mine] for shard in shards]
         arrived = _all_to_all(parts[ours], incoming, layout.shards, example)
-        pieces = [
-            job.transform(torch.cat([sent[number] for sent in arrived], axis)).split_with_sizes(
-                layout.shard_lengths(job.shape[layout.axis]), axis
-            )
-            for number, job in enumerate(mine)
-        ]
+        pieces = []
+        for number, job in enumerate(mine):
+            blocks = [(slice(None), *layout.block(job.shape, shard)) for shard in shards]
+            stack = example.new_empty(len(job.part), *job.shape)
+            for block, sent in zip(blocks, arrived, strict=True):
+                stack[block] = sent[number]
+            stack = job.transform(stack)
+            pieces.append([stack[block] for block in blocks])
         outgoing = [[cut[s] for cut in pieces] + states[first + layout.shard] for s in shards]
         results = _all_to_all(outgoing, expected[ours], layout.shards, example)
     if layout.replicas is not None:
@@ -66,10 +67,8 @@ def transform_on_owners(layout: Layout, jobs: Sequence[Sequence[Job]]) -> Stacks
     return [received[: len(owned)] for owned, received in zip(jobs, results, strict=True)]
 
 
-def _shard_shape(job: Job, layout: Layout, shard: int) -> list[int]:
-    shape = list(job.shape)
-    shape[layout.axis] = layout.shard_lengths(shape[layout.axis])[shard]
-    return [len(job.part), *shape]
+def _part_shape(job: Job, layout: Layout, shard: int) -> list[int]:
+    return [len(job.part), *(span.stop - span.start for span in layout.block(job.shape, shard))]
 
 
 def _shapes(stacks: Stacks) -> Shapes:

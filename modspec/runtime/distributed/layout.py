@@ -1,26 +1,40 @@
 """How a weight is spread over the ranks of torch.distributed."""
 
+import functools
+import itertools
+import math
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 if TYPE_CHECKING:
+    from torch.distributed.device_mesh import DeviceMesh
     from torch.distributed.tensor import DTensor
 
 Group: TypeAlias = "dist.ProcessGroup | None"
 
 
+class Cut(NamedTuple):
+    """An axis is cut in `parts` as by `torch.chunk`, so the last may be short or empty."""
+
+    axis: int
+    parts: int
+    held: tuple[int, ...]
+    """Which part each shard has."""
+
+
 @dataclass(frozen=True)
 class Layout:
-    """Ranks in `shards` each hold a slice along `axis`; ranks in `replicas` hold the same one."""
+    """Ranks in `shards` each hold one block, after the `cuts`; ranks in `replicas` the same one."""
 
     replicas: Group = None
     shards: Group = None
-    axis: int = 0
+    cuts: tuple[Cut, ...] = ()
 
     def __deepcopy__(self, _: object) -> "Layout":
         return self  # A process group cannot be copied.
@@ -45,15 +59,14 @@ class Layout:
     def shard(self) -> int:
         return self.shards.rank() if self.shards else 0
 
-    def shard_lengths(self, length: int) -> list[int]:
-        """As `torch.chunk` cuts an axis: the last shards may be short or empty."""
-        full = -(-length // self.shard_count)
-        return [max(0, min(full, length - full * shard)) for shard in range(self.shard_count)]
-
-    def own_part(self, tensor: Tensor, axis: int) -> Tensor:
-        """This rank's slice of a whole tensor, which has the sharded axis at `axis`."""
-        lengths = self.shard_lengths(tensor.shape[axis])
-        return tensor.narrow(axis, sum(lengths[: self.shard]), lengths[self.shard])
+    def block(self, shape: Sequence[int], shard: int) -> tuple[slice, ...]:
+        """What a shard holds of a whole weight, or of something shaped like its first axes."""
+        spans = [range(length) for length in shape]
+        for axis, parts, held in self.cuts:
+            if axis < len(spans):
+                full = math.ceil(len(spans[axis]) / parts)
+                spans[axis] = spans[axis][full * held[shard] : full * (held[shard] + 1)]
+        return tuple(slice(span.start, span.start + len(span)) for span in spans)
 
 
 def is_distributed(tensor: Tensor) -> "TypeGuard[DTensor]":
@@ -87,7 +100,7 @@ def part_for(weight: Tensor, layout: Layout, tensor: Tensor) -> Tensor:
         if tensor.placements != weight.placements:
             tensor = tensor.redistribute(placements=weight.placements)
         return tensor.to_local()
-    return layout.own_part(whole(tensor), layout.axis) if layout.shards else whole(tensor)
+    return whole(tensor)[layout.block(tensor.shape, layout.shard)] if layout.cuts else whole(tensor)
 
 
 def whole(tensor: Tensor) -> Tensor:
@@ -108,20 +121,43 @@ def layout_of(key: str, weight: Tensor, replicas: Group) -> Layout:
     """The layout of a DTensor, or else that of a plain tensor which `replicas` all hold."""
     if not is_distributed(weight):
         return Layout(replicas if replicas and replicas.size() > 1 else None)
-    from torch.distributed.tensor import Replicate, Shard
-
-    replicas, shards, axis = None, None, 0
-    for mesh_axis, placement in enumerate(weight.placements):
-        group = weight.device_mesh.get_group(mesh_axis)
-        if group.size() == 1:
-            continue
-        if type(placement) is Replicate and replicas is None:
-            replicas = group
-        elif type(placement) is Shard and shards is None:
-            shards, axis = group, placement.dim
-        else:
+    mesh, placements = weight.device_mesh, weight.placements
+    axes = [axis for axis in range(mesh.ndim) if mesh.size(axis) > 1]
+    sharding = [axis for axis in axes if not placements[axis].is_replicate()]
+    # Under tensor parallelism, FSDP2 cuts what that has cut, and marks its placement as strided.
+    sharding.sort(key=lambda axis: hasattr(placements[axis], "split_factor"))
+    cuts: list[Cut] = []
+    shards, coordinates = _group(mesh, tuple(sharding))
+    for number, mesh_axis in enumerate(sharding):
+        placement = placements[mesh_axis]
+        axis, factor = getattr(placement, "dim", None), getattr(placement, "split_factor", None)
+        if axis is None or factor not in (None, math.prod(c.parts for c in cuts if c.axis == axis)):
             raise ValueError(
-                f"`{key}` is placed as {weight.placements}; the optimizer supports DDP, FSDP2 "
-                "and HSDP, which shard over one mesh axis and replicate over at most one more"
+                f"`{key}` is placed as {placements}; the optimizer supports only replicas, and the "
+                "shards that FSDP2 and tensor parallelism make"
             )
-    return Layout(replicas, shards, axis)
+        cuts.append(Cut(axis, mesh.size(mesh_axis), tuple(own[number] for own in coordinates)))
+    copying = tuple(axis for axis in axes if axis not in sharding)
+    return Layout(_group(mesh, copying)[0], shards, tuple(cuts))
+
+
+def _group(mesh: "DeviceMesh", axes: tuple[int, ...]) -> tuple[Group, list[tuple[int, ...]]]:
+    """The ranks that differ from this one only along these axes, with the place of each on them."""
+    if not axes:
+        return None, []
+    here = mesh.get_coordinate()
+    assert here is not None
+    places = {}
+    for place in itertools.product(*(range(mesh.size(axis)) for axis in axes)):
+        index = dict(enumerate(here)) | dict(zip(axes, place, strict=True))
+        places[int(mesh.mesh[tuple(index.values())])] = place
+    group = mesh.get_group(axes[0])
+    if len(axes) > 1:
+        group = _joint_group(tuple(sorted(places)), group)
+    return group, [places[rank] for rank in dist.get_process_group_ranks(group)]
+
+
+@functools.cache
+def _joint_group(ranks: tuple[int, ...], like: "dist.ProcessGroup") -> "dist.ProcessGroup":
+    backend = dist.get_backend_config(like)
+    return dist.new_group(ranks, backend=backend, use_local_synchronization=True)  # type: ignore[no-any-return]

@@ -25,6 +25,7 @@ class Started(nn.Module):
 
 def _start_orthogonal_(weight: Tensor, bias: Tensor | None, norm: Spectral, start: float) -> None:
     noise = norm.matrices(_gaussian_like(weight)[None])
+    noise = noise.cpu() if noise.is_mps else noise  # It may have no QR.
     tall = noise.shape[-2] > noise.shape[-1]
     basis, triangle = torch.linalg.qr(noise if tall else noise.mT)
     # With QR's own choice of signs the basis would not be uniformly distributed.

@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from ..devices import in_float64
 from ..distributed.layout import whole
 from ..linalg.scaling import divisor
-from ..plan import Weight
+from ..plan import Parallelism, Weight
 from .layers import Started
 
 Tensors = Mapping[str, Tensor | None] | Iterable[Tensor | None]
@@ -22,6 +23,7 @@ class NormedModel(nn.Module):
     """
 
     weight_plan: ClassVar[Sequence[Weight]]
+    _parallelism: ClassVar[Parallelism]
 
     @torch.no_grad()
     def _start_as_planned(self) -> None:
@@ -50,6 +52,12 @@ class NormedModel(nn.Module):
             if module is not self and hasattr(module, "reset_parameters"):
                 module.reset_parameters()  # type: ignore[operator]
 
+    def parallel_plan(self, *, sequence: bool = False) -> dict[str, Any]:
+        """For torch's `parallelize_module`: tensor parallelism, and if asked sequence too."""
+        from ..distributed.parallel import styles
+
+        return styles(self._parallelism, sequence=sequence)
+
     def modular_norm(self, tensors: Tensors) -> Tensor:
         """The largest, over the weights that learn, of a tensor's own norm over its scale."""
         norms = [
@@ -57,7 +65,7 @@ class NormedModel(nn.Module):
             for weight, tensor in self._matched(tensors)
             if weight.scale
         ]
-        return torch.stack(norms).max()
+        return _stacked(norms).max()
 
     def dual_norm(self, gradients: Tensors) -> Tensor:
         """The most that a step of modular norm 1 can lower the loss, to first order."""
@@ -65,12 +73,12 @@ class NormedModel(nn.Module):
             weight.norm.dual(gradient) * (weight.radius * weight.scale)
             for weight, gradient in self._matched(gradients)
         ]
-        return torch.stack(norms).sum()
+        return _stacked(norms).sum()
 
     def dualize(self, gradients: Tensors) -> dict[str, Tensor]:
         """The direction of modular norm 1 along which the loss rises fastest."""
         return {
-            weight.key: (weight.norm.dualize(g) * (weight.radius * weight.scale)).to(g.dtype)
+            weight.key: (weight.norm.dualize(g) * (weight.radius * weight.scale)).to(g)
             for weight, g in self._matched(gradients)
         }
 
@@ -78,8 +86,8 @@ class NormedModel(nn.Module):
         """Each tensor, rescaled so that its own norm is its scale."""
         return {
             weight.key: (
-                t.double() / divisor(weight.norm.measure(t)) * (weight.radius * weight.scale)
-            ).to(t.dtype)
+                in_float64(t) / divisor(weight.norm.measure(t)) * (weight.radius * weight.scale)
+            ).to(t)
             for weight, t in self._matched(tensors)
         }
 
@@ -104,3 +112,7 @@ class NormedModel(nn.Module):
                 shapes = f"{list(plan[key].shape)}, but its tensor has {list(tensor.shape)}"
                 raise ValueError(f"`{key}` has shape {shapes}")
             yield plan[key], tensor
+
+
+def _stacked(numbers: Sequence[Tensor]) -> Tensor:
+    return torch.stack([number.to(numbers[0].device) for number in numbers])

@@ -46,8 +46,7 @@ class Batch:
         """From a vector over all the rows, a view that broadcasts over this rank's stack."""
         ones = [1] * (len(self.shape) - self.row_axes)
         rows = rows.view(len(self.slots), *self.row_shape, *ones)
-        is_cut = self.layout.shards and self.layout.axis < self.row_axes
-        return self.layout.own_part(rows, self.layout.axis + 1) if is_cut else rows
+        return rows[:, *self.layout.block(self.row_shape, self.layout.shard)]
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def schedule(slots: Sequence[Slot]) -> list[Round]:
 
 def _is_separable(slot: Slot) -> bool:
     layout, weight = slot.layout, slot.weight
-    has_whole_rows = layout.shards is None or layout.axis < weight.norm.row_axes(weight.shape)
+    has_whole_rows = all(cut.axis < weight.norm.row_axes(weight.shape) for cut in layout.cuts)
     return has_whole_rows and not any(rule.needs_whole(weight) for rule in slot.rules)
 
 

@@ -8,6 +8,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ..distributed.collectives import all_reduce
+from ..distributed.layout import Group
+from .batching import Slot
+
+_COPIES_AGREE = 1.02  # Kernels that are not deterministic differ by a rounding or two.
 
 
 def agree(
@@ -27,6 +31,32 @@ def agree(
         [len(row_sizes), len(present), len(present)]
     )
     return row_sizes, (row_sizes.amax() < torch.inf) & ~(somewhere * not_everywhere).any()
+
+
+def check_copies(
+    slots: Sequence[Slot], sizes: Tensor, groups: Sequence["dist.ProcessGroup"]
+) -> None:
+    """Tensor parallelism leaves other weights as plain copies, whose gradients must be equal."""
+    layouts = dict.fromkeys(slot.layout for slot in slots)
+    ranks = {each: _ranks(each.shards) | _ranks(each.replicas) for each in layouts}
+    differs = torch.zeros_like(sizes)
+    for group in groups:
+        is_across = {each: len(_ranks(group) & ranks[each]) <= 1 for each in layouts}
+        ends = all_reduce(torch.stack([sizes, -sizes]), group, largest=True)
+        is_far = (ends[0] > -ends[1] * _COPIES_AGREE) & (ends[1] < 0) & ends[0].isfinite()
+        differs += is_far * torch.tensor([is_across[s.layout] for s in slots], device=sizes.device)
+    for group in groups:
+        differs = all_reduce(differs, group, largest=True)
+    if differs.any():
+        raise RuntimeError(
+            f"ranks that each hold a copy of `{slots[int(differs.argmax())].weight.key}` have "
+            "different gradients for it; give the ranks of a tensor-parallel group the same data "
+            "and seed, and split the model with its own `parallel_plan()`"
+        )
+
+
+def _ranks(group: Group) -> set[int]:
+    return set(dist.get_process_group_ranks(group)) if group else set()
 
 
 class SkipCounter:

@@ -14,7 +14,7 @@ from ..linalg.rational import Scratch
 from .backend import Backend
 from .batching import Round, Slot, schedule
 from .enforcement import enforce
-from .guard import SkipCounter, agree
+from .guard import SkipCounter, agree, check_copies
 from .pacing import Pace, Pacing
 from .settings import Settings
 from .state import State, Store
@@ -41,6 +41,7 @@ class Stepper:
         self._keeps_gradients = elements <= tuning_for(self.device).batch_elements
         self._asynchronous = any(tuning_for(batch.device).asynchronous for batch in self._batches)
 
+        self._has_stepped = False
         self._row_sizes = pacing.zeros(pacing.row_count)
         self._lengths = pacing.zeros(pacing.row_count)
         """What each row's update of plain norm 1 was multiplied by, in the last step."""
@@ -83,6 +84,13 @@ class Stepper:
         if (flags := self._has_gradients()) != self._present[0]:
             self._present = flags, self._vector(flags)
         present = self._present[1]
+        if not self._has_stepped and self._process_groups:
+            check_copies(
+                self._pacing.slots,
+                self._pacing.largest_by_weight(self._row_sizes),
+                self._process_groups,
+            )
+        self._has_stepped = True
         row_sizes, proceed = agree(self._row_sizes, present, self._process_groups)
         skips.record(proceed)
         live: Tensor | None

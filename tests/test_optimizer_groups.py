@@ -163,7 +163,7 @@ def test_pretrained_weights_step_in_proportion_to_their_norms(load):
     expected = {
         "table.weight": 1 / 8 / 16 / 16,
         "base.weight": 1,
-        "new.weight": (1 / 2 / planned["gain.weight"] + head) / 2 / 16,
+        "new.weight": (1 / 2 / planned["gain.weight"] + head) / 2 / 3 / 16,
         "gain.weight": 1 / 2 / planned["gain.weight"] / 16,
         "head.weight": head / 16,
         "head.bias": 1 / 8 / 16,

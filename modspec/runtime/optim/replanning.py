@@ -22,7 +22,10 @@ _TRAINED_SPREAD = 2.5
 _SAMPLED_MATRICES = 9
 _UNTOUCHED = 0.02
 _FAR = 2.0
-_MOST_SHORTENING = 16.0  # Tuned on GPT-2 and SmolLM2, as they learnt a dictionary.
+# These were tuned on GPT-2 and SmolLM2, as they learnt a dictionary. An adapter's factor that
+# starts at zero reads a random projection until the other has turned, so the other moves faster.
+_MOST_SHORTENING = 16.0
+_NEW, _NEW_AT_ZERO = 5 / 3, 1 / 3
 
 
 def scale_factors(model: NormedModel) -> dict[str, float]:
@@ -49,7 +52,8 @@ def scale_factors(model: NormedModel) -> dict[str, float]:
     usual, least = statistics.median(ratios.values()), min(ratios.values())
     factors = {}
     for weight in model.weight_plan:
-        ratio = least if weight.is_bias else ratios.get(weight, usual)
+        new = usual * (_NEW if weight.start else _NEW_AT_ZERO)
+        ratio = least if weight.is_bias else ratios.get(weight, new)
         if weight in ratios and isinstance(weight.norm, RowRMS):
             # Every row of a table takes a full step, however little a batch says about it.
             ratio /= shortening

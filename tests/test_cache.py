@@ -119,6 +119,17 @@ def test_a_window_bounds_the_memory(mask, load):
     assert max(sizes[100:]) <= max(sizes[:100])
 
 
+@torch.no_grad()
+def test_a_cached_call_compiles_as_one_graph(load):
+    model = load(WINDOWED % "").Net()
+    compiled, cache = (
+        torch.compile(model, fullgraph=True, backend="eager"),
+        model.new_cache(rewind=0),
+    )
+    pieces = [compiled(piece, cache) for piece in TOKENS[:, :12].split([10, 1, 1], 1)]
+    torch.testing.assert_close(torch.cat(pieces, 1), model(TOKENS[:, :12]))
+
+
 def test_any_mix_of_grad_modes(run):
     modes = [torch.inference_mode, torch.inference_mode, torch.no_grad, torch.enable_grad] * 2
     cache, expected = run.model.new_cache(), run(TOKENS)

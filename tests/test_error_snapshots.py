@@ -25,8 +25,10 @@ CASES = {
         [("model Net = Linear(10)", "# Nothing yet.", "model Net = Linear(10)")],
     ),
     "padding": (
-        "input s: float[?t, 2] input keep: mask[?t]\n"
-        "model Net = (Bias, s >> Conv1d(2, 3, mask = keep))",
+        (
+            "input s: float[?t, 2] input keep: mask[?t]\n"
+            "model Net = (Bias, s >> Conv1d(2, 3, mask = keep))"
+        ),
         [("a `padding` that keeps the length", "3, mask", "3, padding = 1, mask")],
     ),
     "duplicate": ("model Net = a: Linear(8) >> a: Linear(2)", [("rename", ">> a:", ">> b:")]),

@@ -13,9 +13,10 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from modspec.analysis.parallelism import parallelism_of
+from modspec.files import SpecFile
 from oracles import example_inputs
 from random_specs import random_spec
-from support import check, net
+from support import EXAMPLES, check, net
 from test_distributed import assert_all_equal, everything, loaded
 from worlds import World
 
@@ -228,6 +229,12 @@ def test_layouts_that_cannot_work_are_refused(on, load):
         pooled.parallel_plan(sequence=True)
     with pytest.raises(ValueError, match="no pair of matrices"):
         pooled.parallel_plan()
+
+
+def test_adapters_do_not_keep_attention_from_being_split():
+    plan = parallelism_of(SpecFile(EXAMPLES / "lora.mod").check({"depth": "2"}))
+    roles = [plan.roles[f"blocks.*.attn.{name}"] for name in ("q.base", "q.up", "q.down", "out")]
+    assert roles == ["column", "column", "position", "row"]
 
 
 def test_a_chain_is_split_in_pairs():

@@ -93,7 +93,8 @@ def _consistent(regions: list[_Region], steps: Sequence[Step]) -> list[_Region]:
     """Those that can be split together: each layer has one role, in all its copies and uses."""
     roles: dict[str, str] = {}
     chosen = []
-    for region in regions:
+    # Attention goes first, since an adapter inside it would claim one of its matrices.
+    for region in sorted(regions, key=lambda each: not any(x.type.has_heads for x in each.signals)):
         wanted = {(_layer(step), role) for step, role in region.roles}
         is_clear = len(dict(wanted)) == len(wanted)
         if is_clear and all(roles.get(layer, role) == role for layer, role in wanted):

@@ -136,7 +136,7 @@ class CacheScope:
             found = old.constants[self._path] if self.start else layer(*inputs)
             tensors = found if isinstance(found, tuple) else (found,)
             if torch.is_grad_enabled():  # Autograd cannot save what inference mode has made.
-                tensors = tuple(x.clone() if x.is_inference() else x for x in tensors)
+                tensors = tuple(map(torch.clone, tensors))
             new.constants[self._path] = tensors
             return tensors if len(tensors) > 1 else tensors[0]
 

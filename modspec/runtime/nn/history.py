@@ -37,7 +37,8 @@ class History(NamedTuple):
     def extended(self, given: Sequence[Tensor]) -> "History":
         added = given[0].shape[-2]
         longer = self._replace(length=self.length + added, intact=self.intact + added)
-        if torch.is_grad_enabled():
+        # Neither autograd nor a compiled graph can follow a buffer that is written in place.
+        if torch.is_grad_enabled() or torch.compiler.is_compiling():
             pairs = zip(self.tensors, given, strict=True)
             buffers = tuple(torch.cat([past.to(new), new], -2) for past, new in pairs)
             return longer._replace(buffers=buffers, is_writable=False)

@@ -118,3 +118,7 @@ def test_the_suite(script, tmp_path):
 
 def test_the_long_run(script):
     assert script("long_run.py", "--steps=2").count("| modspec |") == 2
+
+
+def test_the_attention_benchmark(script):
+    assert "\n| 8 | " in script("attention.py", "--lengths=8")

@@ -5,8 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .cache import NO_CACHE, CacheScope
-from .padding import lined_up, zero_padding
+from .padding import lined_up, real_last, zero_padding
 from .sequence import positions_of
+
+_BLOCK = 64  # Of queries, in attention with a window.
 
 
 def split_heads(x: Tensor, width: int) -> Tensor:
@@ -60,10 +62,12 @@ def attend(
     queries, keys = q.shape[-2], k.shape[-2]
     # `is_causal` lines the first query up with the first key, which is wrong after a cached past.
     if mask is None and not window and (not causal or not cache.start or queries == 1):
-        is_causal = causal and not cache.start
-        return F.scaled_dot_product_attention(
-            q, k, v, is_causal=is_causal, scale=scale, enable_gqa=group > 1
-        )
+        return _fused(q, k, v, None, scale, is_causal=causal and not cache.start)
+    if mask is None and causal and window and queries == 1:
+        return _fused(q, k[..., -window:, :], v[..., -window:, :], None, scale)
+    # An exported graph serves every length, so it cannot choose by one.
+    if window and not torch.compiler.is_exporting() and queries > 2 * (window + _BLOCK):
+        return _banded(q, k, v, mask, scale, window - 1, 0 if causal else window - 1)
 
     visible = None if mask is None else lined_up(mask.bool(), k).mT
     if causal or window:
@@ -76,7 +80,65 @@ def attend(
     assert visible is not None
     # Kernels disagree about a query that sees no key, and some let it see them all.
     is_blind = ~visible.any(-1, keepdim=True)
+    return _fused(q, k, v, visible | is_blind, scale).masked_fill(is_blind, 0)
+
+
+def _fused(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    visible: Tensor | None,
+    scale: float,
+    *,
+    is_causal: bool = False,
+) -> Tensor:
+    """The fast kernels take just four axes, and on CUDA either grouped heads or a mask."""
+    leading = q.shape[:-1]
+    if visible is not None:
+        k, v = _for_each_head(k, q), _for_each_head(v, q)
+        if visible.dim() > 2:
+            visible = _four_axes(visible.expand(*leading[:-2], *visible.shape[-3:]))
+    q, k, v = _four_axes(q), _four_axes(k), _four_axes(v)
+    is_grouped = bool(q.shape[1] != k.shape[1])
     mixed = F.scaled_dot_product_attention(
-        q, k, v, visible | is_blind, scale=scale, enable_gqa=group > 1
+        q, k, v, visible, is_causal=is_causal, scale=scale, enable_gqa=is_grouped
     )
-    return mixed.masked_fill(is_blind, 0)
+    return mixed.reshape(*leading, v.shape[-1])
+
+
+def _four_axes(x: Tensor) -> Tensor:
+    return x[:, None] if x.dim() == 3 else x.flatten(0, -4)
+
+
+def _for_each_head(x: Tensor, q: Tensor) -> Tensor:
+    return x if x.shape[-3] == q.shape[-3] else x.repeat_interleave(q.shape[-3] // x.shape[-3], -3)
+
+
+def _banded(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, back: int, ahead: int
+) -> Tensor:
+    """Each block of queries meets only the keys near it, so time and memory are linear."""
+    keys = k.shape[-2]
+    past, spare = keys - q.shape[-2], -keys % _BLOCK
+    q, k, v = F.pad(q, (0, 0, past, 0)), _for_each_head(k, q), _for_each_head(v, q)
+    real = torch.ones(keys, 1, dtype=torch.bool, device=q.device)
+    if mask is not None:  # With the gaps closed, a window is a run of positions again.
+        order = lined_up(real_last(mask), q)
+        q, k, v, real = (x.take_along_dim(order, -2) for x in (q, k, v, lined_up(mask.bool(), q)))
+
+    span = back + _BLOCK + ahead
+    k, v, real = (
+        F.pad(x, (0, 0, back, ahead + spare)).unfold(-2, span, _BLOCK).mT for x in (k, v, real)
+    )
+    slots = torch.arange(span, device=q.device)
+    offsets = slots - slots[:_BLOCK, None] - back
+    # A padded query sees itself, so that none sees nothing.
+    visible = (real.mT & (offsets >= -back) & (offsets <= ahead)) | (offsets == 0)
+    blocks = torch.unflatten(F.pad(q, (0, 0, 0, spare)), -2, (-1, _BLOCK))
+    if mask is None:  # One copy serves every sequence and head.
+        blocks, k, v = (x.flatten(0, -4) for x in (blocks, k, v))
+        mixed = F.scaled_dot_product_attention(blocks, k, v, visible[None], scale=scale)
+    else:
+        mixed = _fused(blocks, k, v, visible, scale)
+    mixed = mixed.reshape(*q.shape[:-2], -1, v.shape[-1])[..., :keys, :]
+    return (mixed if mask is None else mixed.take_along_dim(order.argsort(-2), -2))[..., past:, :]

@@ -24,10 +24,14 @@ class Started(nn.Module):
 
 
 def _start_orthogonal_(weight: Tensor, bias: Tensor | None, norm: Spectral, start: float) -> None:
+    if weight.is_meta:
+        return
     noise = norm.matrices(_gaussian_like(weight)[None])
     noise = noise.cpu() if noise.is_mps else noise  # It may have no QR.
     tall = noise.shape[-2] > noise.shape[-1]
-    basis, triangle = torch.linalg.qr(noise if tall else noise.mT)
+    # `linalg.qr` would start threads even for a tiny matrix, and a forked process then hangs.
+    triangle, reflectors = torch.geqrf(noise if tall else noise.mT)
+    basis = torch.linalg.householder_product(triangle, reflectors)
     # With QR's own choice of signs the basis would not be uniformly distributed.
     basis = basis * torch.where(triangle.diagonal(dim1=-2, dim2=-1) < 0, -1, 1).unsqueeze(-2)
     unit = norm.from_matrices(basis if tall else basis.mT, (1, *weight.shape))[0]

@@ -20,7 +20,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..devices import upload
 from ..linalg.scaling import divisor, root_average_
 from .batching import Batch, Slot
 
@@ -60,8 +59,9 @@ class Pacing:
         self.rows = _spans(batches, [len(b.slots) * math.prod(b.row_shape) for b in batches])
         counts = [math.prod(batch.row_shape) for batch in batches for _ in batch.slots]
         self.row_count = sum(counts)
-        repeats = upload(counts, torch.int64, self.device)
-        self.owners = torch.repeat_interleave(repeats, output_size=self.row_count)
+        # `repeat_interleave` would start threads, which hang in a process that has been forked.
+        numbers = torch.arange(len(counts), device=self.device)
+        self.owners = torch.cat([n.expand(count) for n, count in zip(numbers, counts, strict=True)])
         """The weight that each row belongs to."""
         self._steps, self._usual = (self.zeros(len(self.slots)) for _ in _OF_WEIGHTS)
         self._recent_rows, self._usual_rows = (self.zeros(self.row_count) for _ in _OF_ROWS)

@@ -88,7 +88,9 @@ def installed_peers(device: torch.device) -> list[Contender]:
 
         if device.type == "cpu":  # Compiling takes minutes, and the products take the time anyway.
             heavyball.utils.compile_mode = None
-        return heavyball.Muon(model.parameters(), betas=(MOMENTUM, 0.99), **settings)
+        # By default it clears the gradients, and every step after the first would do nothing.
+        betas = MOMENTUM, 0.99
+        return heavyball.Muon(model.parameters(), betas=betas, consume_grad=False, **settings)
 
     def dion_muon(model: nn.Module) -> Optimizer:
         from dion import Muon

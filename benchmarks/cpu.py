@@ -4,39 +4,66 @@ import argparse
 import itertools
 import runpy
 import statistics
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 import torch
 
 import modspec
 from contenders import Contender, PlainMuon, baseline, generated, installed_peers, torch_muon
-from measures import first_step_quality, gradient, heading, prepared, seconds
+from measures import first_step_quality, gradient, heading, prepared, require_movement, seconds
 
 CPU = torch.device("cpu")
 HERE = Path(__file__).parent
 
 
-def compare(title: str, package: ModuleType, contenders: Sequence[Contender], rounds: int) -> None:
-    """Take turns, so that a busy moment slows all alike. The first contender is the baseline."""
-    heading(title, "Optimizer", "Step, ms", "Speed", "Norm", "Efficiency")
-    steps, firsts, qualities = [], [], []
-    for contender in contenders:
-        model = prepared(package, CPU)
-        steps.append(contender.build(model).step)
-        firsts.append(seconds(steps[-1], CPU))
-        qualities.append(first_step_quality(contender, model))
+class Result(NamedTuple):
+    seconds: float
+    quality: str
 
-    too_slow = max(1.0, 5 * firsts[0])  # To repeat: bfloat16 products crawl on most CPUs.
-    times: list[list[float]] = [[] for _ in contenders]
-    for _ in range(rounds):
-        for step, first, taken in zip(steps, firsts, times, strict=True):
-            taken.append(first if first > too_slow else seconds(step, CPU))
-    for contender, first, taken, cells in zip(contenders, firsts, times, qualities, strict=True):
-        name = contender.name + " (one step)" * (first > too_slow)
-        speed = statistics.median(base / own for base, own in zip(times[0], taken, strict=True))
-        print(f"| {name} | {1e3 * statistics.median(taken):.0f} | {speed:.3g} | {cells} |")
+
+def race(package: ModuleType, contenders: Sequence[Contender], steps: int) -> list[Result]:
+    """Each one's mean step. They take turns, so that a busy moment slows all alike."""
+    models = [prepared(package, CPU) for _ in contenders]
+    optimizers = [each.build(model) for each, model in zip(contenders, models, strict=True)]
+    firsts = [seconds(optimizer.step, CPU) for optimizer in optimizers]
+    qualities = list(map(first_step_quality, contenders, models))
+    too_slow = max(1.0, 3 * firsts[0])  # To repeat: bfloat16 products crawl on many CPUs.
+    totals = [0.0] * len(contenders)
+    for _, (n, optimizer) in itertools.product(range(steps), enumerate(optimizers)):
+        totals[n] += firsts[n] if firsts[n] > too_slow else seconds(optimizer.step, CPU)
+    for contender, optimizer, model in zip(contenders, optimizers, models, strict=True):
+        require_movement(contender.name, optimizer.step, model)
+    return [Result(total / steps, cells) for total, cells in zip(totals, qualities, strict=True)]
+
+
+def compare(title: str, package: ModuleType, contenders: Sequence[Contender], steps: int) -> None:
+    """The first contender is the baseline."""
+    heading(title, "Optimizer", "Step, ms", "Speed", "Norm", "Efficiency")
+    results = race(package, contenders, steps)
+    for contender, (taken, cells) in zip(contenders, results, strict=True):
+        print(
+            f"| {contender.name} | {1e3 * taken:.0f} | {results[0].seconds / taken:.3g} | {cells} |"
+        )
+
+
+def across_widths(widths: Sequence[int], muon: Contender, steps: int) -> None:
+    peers = [muon, torch_muon()]
+    columns = [f"{name}, ms" for name in (*(peer.name for peer in peers), "modspec")]
+    heading("One GPT-2 block", "Width", *columns, "Over the faster", "Norm", "Efficiency")
+    for width in widths:
+        package = block(width)
+        *others, ours = results = race(package, [*peers, generated(package)], steps)
+        times = " | ".join(f"{1e3 * each.seconds:.4g}" for each in results)
+        speed = min(each.seconds for each in others) / ours.seconds
+        print(f"| {width} | {times} | {speed:.2f} | {ours.quality} |", flush=True)
+
+
+def block(width: int, *, bounded: bool = False) -> ModuleType:
+    return modspec.load(HERE / "blocks.mod", width=width, bounded=bounded)
 
 
 def peak_bytes(optimizer: torch.optim.Optimizer) -> int:
@@ -75,7 +102,7 @@ def enforcement(widths: Sequence[int], rounds: int) -> None:
     for width in widths:
         steps = []
         for constraint in (None, "ball", "manifold"):
-            package = modspec.load(HERE / "blocks.mod", width=width, bounded=bool(constraint))
+            package = block(width, bounded=bool(constraint))
             model = package.Net()
             for weight in model.parameters():
                 weight.grad = gradient(*weight.shape, CPU).clone()
@@ -89,7 +116,7 @@ def enforcement(widths: Sequence[int], rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baseline", type=Path, help="a Python file that defines Float32Muon")
-    parser.add_argument("--full-peers", action="store_true", help="peers at full width: minutes")
+    parser.add_argument("--widths", type=int, nargs="+", help="only the first table, at these")
     parser.add_argument("--dry-run", action="store_true", help="tiny sizes, to test this script")
     options = parser.parse_args()
     muon = runpy.run_path(str(options.baseline))["Float32Muon"] if options.baseline else PlainMuon
@@ -101,14 +128,15 @@ def main() -> None:
         accurate = generated(package, "modspec, accurate", accurate=True)
         return [baseline(muon), generated(package), accurate]
 
+    warnings.filterwarnings("ignore", r"warning\[drift\]")  # These blocks have no residuals.
+    widths = [wide] if options.dry_run else [128, 192, 256, 384, 512, 768, 1024, 1536]
+    across_widths(options.widths or widths, baseline(muon), steps=20)
+    if options.widths:
+        return
     peers = [torch_muon(), *installed_peers(CPU)]
-    for width, others in (
-        {wide: peers} if options.full_peers else {wide: [], wide // 3: peers}
-    ).items():
-        block = modspec.load(HERE / "blocks.mod", width=width)
-        compare(f"One GPT-2 block of width {width}", block, contenders(block) + others, rounds=5)
+    compare(f"The block of width {wide}", block(wide), contenders(block(wide)) + peers, steps=5)
     tower = modspec.load(HERE / "tower.mod", width=narrow, depth=layers)
-    compare(f"{layers} layers of width {narrow}", tower, contenders(tower), rounds=5)
+    compare(f"{layers} layers of width {narrow}", tower, contenders(tower), steps=5)
     growth([("blocks", wide, 1), ("tower", narrow, layers)], rounds=3)
     enforcement([wide, wide // 6], rounds=5)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 PACKAGES = {
     "checked": ("whole", {"vocab": 1001, "width": 328, "depth": 2}),
+    "bounded": ("blocks", {"width": 328, "bounded": "true"}),
     "gpt2_blocks": ("blocks", {"width": 768, "depth": 12}),
     "gpt2_whole": ("whole", {"vocab": 50257, "width": 768, "depth": 12}),
     "billion": ("blocks", {"width": 2048, "depth": 20}),
@@ -23,7 +24,8 @@ def main() -> None:
     options = parser.parse_args()
     options.packages.mkdir(parents=True, exist_ok=True)
     for name, (spec, params) in PACKAGES.items():
-        sizes = [f"-D{key}={TINY[key] if options.dry_run else params[key]}" for key in params]
+        small = TINY if options.dry_run else {}
+        sizes = [f"-D{key}={small.get(key, value)}" for key, value in params.items()]
         command = [
             "modspec",
             "compile",

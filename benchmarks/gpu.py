@@ -17,7 +17,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from contenders import Contender, fused_adamw, generated, installed_peers, torch_muon
-from measures import first_step_quality, heading, prepared, reset, seconds
+from measures import first_step_quality, heading, prepared, require_movement, reset, seconds
 
 HERE = Path(__file__).parent
 MODELS = {
@@ -66,6 +66,7 @@ def measure(
     optimizer.step()
     cells = first_step_quality(contender, model)
     times = {contender.name: steady_seconds(optimizer.step, device)}
+    require_movement(contender.name, optimizer.step, model)
     if graph and device.type == "cuda":
         with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
             optimizer.step()

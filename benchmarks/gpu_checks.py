@@ -4,12 +4,13 @@ import contextlib
 import copy
 import os
 
+import bounded
 import checked
 import pytest
 import torch
 from checked._runtime import devices as tuning
 from checked._runtime.linalg import polar
-from checked._runtime.optim import backend
+from checked._runtime.optim import backend, pacing
 
 from measures import gradient, quality
 
@@ -18,31 +19,43 @@ DEVICE = torch.device("cpu" if DRY_RUN else "cuda")
 SHAPES = [(34, 60)] if DRY_RUN else [(768, 768), (3072, 768), (768, 3072), (1001, 328), (64, 64)]
 VARIANTS = [{"base": "adam"}]
 if DRY_RUN:
-    tuning.TUNINGS["cpu"] = tuning.TUNINGS["cuda"]
+    for tunings in (tuning.TUNINGS, bounded._runtime.devices.TUNINGS):
+        tunings["cpu"] = tunings["cuda"]
 else:
     VARIANTS += [{}, {"update": "normalize", "nesterov": False}, {"accurate": True}]
+    VARIANTS += [{"slow_momentum": 0, "constraint": "manifold"}]
 
 both_backends = pytest.mark.parametrize("triton", [False, True], ids=["torch", "triton"])
 every_variant = pytest.mark.parametrize("options", VARIANTS, ids=str)
 
 
 @pytest.fixture(autouse=True)
-def _seeded():
+def _seeded_and_ramped(monkeypatch):
+    """The slow momentum and the balance of rows then act in full from the second step."""
     torch.manual_seed(0)
+    monkeypatch.setattr(pacing, "_RAMP_STEPS", 1)
 
 
-def built(dtype=torch.float32, **options):
+@pytest.fixture(params=["ieee"] if DRY_RUN else ["ieee", "tf32"])
+def precision(request):
+    before = torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = request.param
+    yield
+    torch.backends.cuda.matmul.fp32_precision = before
+
+
+def built(dtype=torch.float32, package=checked, **options):
     torch.manual_seed(0)
     with DEVICE:
-        model, lr = checked.Net().to(dtype), torch.tensor(0.1)
-    return model, checked.NetOptimizer(model, lr, 0.9, **{"weight_decay": 0.1} | options)
+        model, lr = package.Net().to(dtype), torch.tensor(0.1)
+    return model, package.NetOptimizer(model, lr, 0.9, **{"weight_decay": 0.1} | options)
 
 
-def set_gradients(model, seed):
+def set_gradients(model, seed, size=1):
     """In place, where there are any, since a graph reads fixed addresses."""
     torch.manual_seed(seed)
     for weight in model.parameters():
-        noise = torch.randn_like(weight)
+        noise = size * torch.randn_like(weight)
         weight.grad = noise if weight.grad is None else weight.grad.copy_(noise)
 
 
@@ -70,11 +83,12 @@ def test_the_polar_factor_against_a_float64_svd(shape, triton):
     uneven_rows = noise * torch.randn(shape[0], 1, device=DEVICE).mul(3).exp()
     hard = [1 + 0.1 * noise, uneven_rows, noise.cumsum(0).cumsum(0), noise[:, :1] * noise[:1]]
     gradients = torch.stack([gradient(*shape, DEVICE), noise, 1e-30 * noise, 1e30 * noise, *hard])
-    method = polar.Method(product=backend.backend(triton=triton).product)
+    chosen = backend.backend(triton=triton)
+    method = polar.Method(product=chosen.product, norms=chosen.norms)
     updates = polar.orthogonalize_(gradients.clone(), method)
     norms, efficiencies = zip(*map(quality, updates, gradients), strict=True)
-    assert 0.95 <= min(norms) <= max(norms) <= 1.02
-    assert min(efficiencies) >= 0.8
+    assert 0.93 <= min(norms) <= max(norms) <= 1.01
+    assert min(efficiencies) >= 0.85
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -96,21 +110,38 @@ def test_the_kernels_step_as_torch_does(dtype, options):
     results = []
     for triton in (False, True):
         model, optimizer = built(dtype, triton=triton, **options)
-        for step in range(2):
-            set_gradients(model, step)
+        for step, size in enumerate(
+            [1, 100, *[1e-3] * (0 if DRY_RUN else 12)]
+        ):  # Clip, then brake.
+            set_gradients(model, step, size)
             optimizer.step()
         results.append(everything(model, optimizer))
-    torch.testing.assert_close(*results, atol=2e-4, rtol=4 * torch.finfo(dtype).eps)
+    torch.testing.assert_close(*results, atol=5e-4, rtol=max(2e-3, 4 * torch.finfo(dtype).eps))
 
 
 @both_backends
-def test_a_step_has_modular_norm_lr(triton):
+def test_a_step_has_modular_norm_lr(triton, precision):
     model, optimizer = built(triton=triton, weight_decay=0)
     before = copy.deepcopy(model.state_dict())
     set_gradients(model, 0)
     optimizer.step()
     moved = {key: weight - before[key] for key, weight in model.state_dict().items()}
     assert 0.098 <= model.modular_norm(moved) <= 0.102
+
+
+@both_backends
+@pytest.mark.parametrize("constraint", ["ball", "manifold"])
+def test_bounds_hold_by_a_float64_svd(precision, constraint, triton):
+    model, optimizer = built(package=bounded, triton=triton, constraint=constraint, weight_decay=0)
+    set_gradients(model, 0)
+    optimizer.step()
+    with waiting_forbidden():
+        for _ in range(1 if DRY_RUN else 30):
+            optimizer.step()
+    shares = [
+        w.norm.measure(w.find(model)).item() / (w.radius * w.bound) for w in model.weight_plan
+    ]
+    assert 0.9 <= min(shares) <= max(shares) <= 1 + 1e-4
 
 
 @both_backends

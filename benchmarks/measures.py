@@ -61,6 +61,14 @@ def first_step_quality(contender: Contender, model: nn.Module) -> str:
     return f"{max(norms):.4f} | {min(efficiencies):.3f}"
 
 
+def require_movement(name: str, step: Callable[[], object], model: nn.Module) -> None:
+    """Take one more step, since the time of one that does nothing would mean nothing."""
+    weights = [weight.detach().zero_() for weight in model.parameters()]
+    step()
+    if not all(weight.any() for weight in weights):
+        raise RuntimeError(f"{name} left a weight where it was")
+
+
 def seconds(work: Callable[[], object], device: torch.device, repeats: int = 1) -> float:
     """The mean time of a call, including what it leaves queued on the device."""
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None

@@ -26,11 +26,33 @@ def script(monkeypatch, capsys):
 
 def test_the_cpu_benchmark(script):
     printed = script("cpu.py", "--dry-run")
-    [row, _, _] = (
-        line.split("|") for line in printed.splitlines() if line.startswith("| modspec |")
-    )
+    [row, _] = (line.split("|") for line in printed.splitlines() if line.startswith("| modspec |"))
     assert [float(cell) for cell in row[4:6]] == pytest.approx([1, 1], abs=0.01)
     assert "| tower, depth 20 |" in printed
+
+
+def test_a_contender_that_moves_nothing_is_caught(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    from measures import require_movement
+
+    model = torch.nn.Linear(3, 3)
+    with pytest.raises(RuntimeError, match="left a weight where it was"):
+        require_movement("SGD", torch.optim.SGD(model.parameters()).step, model)
+
+
+def test_the_counts_of_muon_are_those_worked_out_by_hand(script):
+    rows = [line.split("|") for line in script("counts.py", "--depth=12").splitlines()[5:]]
+    assert [row[1].strip() for row in rows[:3]] == [
+        "`torch.optim.Muon`",
+        "modspec",
+        "modspec, Triton",
+    ]
+    # In bytes an entry: 54 in passes, and five steps of 22 on a square or 13 on a 4:1 matrix.
+    entries, cube = 144 * 768**2, 12 * 768**3
+    assert float(rows[0][3]) == pytest.approx(
+        (54 + 5 * (22 + 2 * 13) / 3) * entries / 1e9, abs=0.01
+    )
+    assert float(rows[0][4]) == pytest.approx(300 * cube / 1e12, abs=0.01)
 
 
 def test_the_baseline_is_torchs_muon_in_float32(monkeypatch):

@@ -93,6 +93,19 @@ def test_distributed_checkpoints_load_with_a_weight_frozen_by_hand(mixed):
     assert_identical(dict(target.state), expected)
 
 
+def test_only_a_weight_that_was_frozen_may_lack_its_state(mixed):
+    frozen, free = mixed.Net(), mixed.Net()
+    frozen.embed.requires_grad_(False)
+    target = mixed.NetOptimizer(free)
+    target.load_state_dict(saved_and_loaded(mixed.NetOptimizer(frozen).state_dict()))
+    assert not target.state[free.embed.weight]["momentum_buffer"].any()
+
+    damaged = saved_and_loaded(target.state_dict())
+    del damaged["state"][0]
+    with pytest.raises(ValueError, match=r"`momentum_buffer` of `embed\.weight` is absent"):
+        target.load_state_dict(damaged)
+
+
 def test_a_frozen_weight_keeps_its_state_through_a_checkpoint(mixed):
     model = mixed.Net()
     source, target = mixed.NetOptimizer(model), mixed.NetOptimizer(model)

@@ -1,6 +1,7 @@
 """What a step computes, on ordinary gradients and on those that ruin runs elsewhere."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -33,20 +34,25 @@ class ByHand:
     def direction_and_brake(self, g):
         self.count += 1
         share, ramp = 1 / min(self.count, 1000), min(1, (self.count - 1) / RAMP)
-        g = g.double() * (min(1, 5 * self.usual**0.5 / g.abs().max()) if self.usual else 1)
+        clip = min(1, 5 * self.usual**0.5 / g.double().abs().max()) if self.usual else 1
+        g = g.double() * clip
+
+        def averaged(old, beta):
+            return (beta * old + (1 - beta) * g) / (beta + (1 - beta) * clip)
+
         rows = g.abs().amax(-1, keepdim=True)
         self.usual += share * (rows.max() ** 2 - self.usual)
         self.usual_rows = self.usual_rows + share * (rows**2 - self.usual_rows)
         self.recent_rows = 0.75 * self.recent_rows + 0.25 * rows
         brake = (5 * self.recent_rows / self.usual_rows.sqrt()).clamp(max=1) ** 2
 
-        self.fast = 0.7 * self.fast + 0.3 * g
-        direction = 0.7 * self.fast + 0.3 * g if self.options.get("nesterov", True) else self.fast
+        self.fast = averaged(self.fast, 0.7)
+        direction = averaged(self.fast, 0.7) if self.options.get("nesterov", True) else self.fast
         if self.options.get("base") == "adam":
             self.second = 0.9 * self.second + 0.1 * g**2
             return direction / self.second.sqrt(), brake
         if self.is_matrix:
-            self.slow = 0.98 * self.slow + 0.02 * g
+            self.slow = averaged(self.slow, 0.98)
             direction = (direction + 2 * ramp * self.slow) / (1 + 2 * ramp)
         if self.is_matrix and "update" not in self.options:
             squares = direction.square().mean(int(len(g) > len(g.T)), keepdim=True)
@@ -107,12 +113,45 @@ def test_no_step_is_longer_than_the_rate(options, either_tuning, monkeypatch):
 @every_variant
 def test_the_largest_gradients_leave_everything_finite(options, either_tuning):
     model = either_tuning.Net()
+    is_gpu = either_tuning._runtime.devices.TUNINGS["cpu"].asynchronous
+    largest = torch.finfo(torch.float32).max * (0.499 if is_gpu else 1)
     optimizer = either_tuning.NetOptimizer(model, momentum=0.1, **options)
     for sign in (1, -1, 1, 0):
         for parameter in optimizer.state:
-            parameter.grad = torch.full_like(parameter, sign * torch.finfo(torch.float32).max)
+            parameter.grad = torch.full_like(parameter, sign * largest)
         assert 0 < model.modular_norm(step_taken(model, optimizer)) <= 0.301
     assert all(x.isfinite().all() for state in optimizer.state.values() for x in state.values())
+
+
+def test_a_gpu_skips_gradients_whose_differences_could_overflow(mixed, gpu_tuning):
+    model = mixed.Net()
+    optimizer = mixed.NetOptimizer(model)
+    set_gradients(model, factor=1e37)
+    optimizer.step()
+    before = snapshot(model), state_of(optimizer)
+    model.head.weight.grad.fill_(torch.finfo(torch.float32).max)
+    with pytest.warns(RuntimeWarning, match="skipped a step"):
+        optimizer.step()
+    assert_identical((snapshot(model), state_of(optimizer)), before)
+
+
+@every_variant
+@pytest.mark.filterwarnings("ignore:skipped a step")
+def test_large_weights_step_as_stacked_ones_do(options, either_tuning, monkeypatch):
+    tunings, ends = either_tuning._runtime.devices.TUNINGS, []
+    start = either_tuning.Net()
+    for large_weight in (2**30, 1):
+        monkeypatch.setitem(tunings, "cpu", replace(tunings["cpu"], large_weight=large_weight))
+        model = copy.deepcopy(start)
+        optimizer = either_tuning.NetOptimizer(model, weight_decay=0.2, **options)
+        for step, factor in enumerate([1, torch.nan, 30, 1]):
+            set_gradients(model, step, factor)
+            given = [p.grad.clone() for p in optimizer.state]
+            optimizer.step()
+            now = [p.grad for p in optimizer.state]
+            torch.testing.assert_close(now, given, atol=0, rtol=0, equal_nan=True)
+        ends.append((snapshot(model), state_of(optimizer)))
+    torch.testing.assert_close(*ends)
 
 
 @every_variant

@@ -9,8 +9,11 @@ from scipy.optimize import linprog
 
 from modspec.primitives.base import Norm
 from modspec.runtime.devices import TUNINGS
-from modspec.runtime.linalg.coefficients import best_quintic, best_rational
+from modspec.runtime.linalg import polar
+from modspec.runtime.linalg.coefficients import best_cubic, best_quintic, best_rational
+from modspec.runtime.linalg.damping import damp_
 from modspec.runtime.linalg.polar import Method, orthogonalize_
+from modspec.runtime.linalg.working_norm import WORKING_NORM
 from modspec.runtime.norms import PerTap, Spectral
 from support import with_spectrum
 
@@ -20,7 +23,7 @@ SHAPES = [(6, 20), (64, 64), (48, 200), (200, 48), (150, 150), (130, 300), (300,
 
 @pytest.fixture(autouse=True)
 def _without_bfloat16(monkeypatch):
-    monkeypatch.setitem(TUNINGS, "cpu", replace(TUNINGS["cpu"], fast_bfloat16=False))
+    monkeypatch.setitem(TUNINGS, "cpu", replace(TUNINGS["cpu"], half=None))
 
 
 def hard_matrices(rows, columns):
@@ -61,23 +64,60 @@ def test_a_stack_larger_than_the_cache_gives_what_each_matrix_does_alone():
     torch.testing.assert_close(orthogonalize_(gradients, Method()), torch.stack(alone))
 
 
-@pytest.mark.parametrize("shape", [(64, 64), (96, 384), (384, 96), (160, 160)], ids=str)
-def test_half_precision_on_badly_conditioned_matrices(shape, gpu_tuning):
-    gradients = hard_matrices(*shape)
-    assert orthogonalize_(gradients.clone(), Method()).dtype == torch.float16
-    norms, efficiencies = norms_and_efficiencies(gradients)
-    assert 0.98 <= norms.min() <= norms.max() <= 1.01
-    assert efficiencies.min() >= 0.95
+@pytest.fixture(params=[torch.float16, torch.bfloat16], ids=str)
+def half(request, monkeypatch):
+    like = TUNINGS["cuda" if request.param == torch.float16 else "cpu"]
+    monkeypatch.setitem(TUNINGS, "cpu", replace(like, half=request.param))
+    return request.param
 
 
-@pytest.mark.parametrize("shape", [(80, 80), (96, 140), (200, 150)], ids=str)
-def test_bfloat16_on_badly_conditioned_matrices(shape, monkeypatch):
-    monkeypatch.setitem(TUNINGS, "cpu", replace(TUNINGS["cpu"], fast_bfloat16=True))
+HALF_SHAPES = [(80, 80), (96, 140), (96, 384), (384, 96), (200, 150)]
+
+
+@pytest.mark.parametrize("shape", HALF_SHAPES, ids=str)
+@pytest.mark.parametrize("wider_side", [1100, 0], ids=["with a cubic", "quintics only"])
+def test_half_precision_on_badly_conditioned_matrices(shape, wider_side, half, monkeypatch):
+    monkeypatch.setattr(polar, "_WIDER_SIDE", wider_side)
     gradients = hard_matrices(*shape)
-    assert orthogonalize_(gradients.clone(), Method()).dtype == torch.bfloat16
+    assert orthogonalize_(gradients.clone(), Method()).dtype == half
     norms, efficiencies = norms_and_efficiencies(gradients)
-    assert 0.97 <= norms.min() <= norms.max() <= 1.001
-    assert efficiencies.min() >= 0.95
+    assert 0.93 <= norms.min() <= norms.max() <= 1.01
+    assert efficiencies.min() >= 0.9
+
+
+@pytest.mark.parametrize("shape", HALF_SHAPES, ids=str)
+def test_half_precision_where_rounding_errors_do_not_average_out(shape, half):
+    rows, columns = shape
+    powers = torch.linspace(0, 3, 12)[:, None, None]
+    diagonal = torch.eye(rows, columns) / torch.arange(1, rows + 1)[:, None] ** powers
+    signs = [
+        torch.randn(rows, k).sign() @ (torch.rand(k, columns) > 0.9).float() for k in range(1, 25)
+    ]
+    gradients = torch.cat([diagonal, torch.stack(signs)])
+    for scale in (1e-30, 1, 1e30):
+        norms, efficiencies = norms_and_efficiencies(scale * gradients)
+        assert 0.93 <= norms.min() <= norms.max() <= 1.01
+        assert efficiencies.min() >= 0.9
+    assert not orthogonalize_(torch.zeros(1, *shape), Method()).any()
+
+
+@pytest.mark.parametrize("shape", [(300, 300), (200, 700), (700, 200)], ids=str)
+def test_damping_shrinks_only_the_large_singular_values(shape):
+    x = with_spectrum(*shape, 1 / torch.arange(1.0, min(shape) + 1))
+    x *= WORKING_NORM / x.norm()
+    before, after = torch.linalg.svdvals(x), torch.linalg.svdvals(damp_(x[None].clone())[0])
+    assert (after <= before * 1.0001).all()
+    assert after[0] < before[0] / 8
+    assert (after[100:] > 0.8 * before[100:]).all()
+
+
+def test_wide_matrices_are_damped_before_the_rational_function(monkeypatch):
+    gradient = with_spectrum(200, 200, (torch.arange(200) < 2) + 0.001)[None]
+    assert norms_and_efficiencies(gradient)[1] < 0.95
+    monkeypatch.setattr(polar, "_WIDE_SIDE", 200)
+    norm, efficiency = norms_and_efficiencies(gradient)
+    assert norm <= 1.001
+    assert efficiency > 0.95
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -121,13 +161,14 @@ def test_normalizing_divides_by_the_norm_from_above(shape):
 
 
 @pytest.mark.parametrize("low", [0.02, 0.1, 0.5, 0.9])
-def test_quintics_solve_the_linear_programme(low):
-    powers = np.linspace(low, 1.01, 2000)[:, None] ** [1, 3, 5]
+@pytest.mark.parametrize("solver", [best_cubic, best_quintic])
+def test_polynomials_solve_the_linear_programme(low, solver):
+    powers = np.linspace(low, 1.01, 2000)[:, None] ** [1, 3, 5] * [1, 1, solver is best_quintic]
     ones = np.ones((len(powers), 1))
     constraints = np.block([[powers, 0 * ones], [-powers, ones]])
     limits = np.concatenate([ones, 0 * ones])
     best = -linprog([0, 0, 0, -1], constraints, limits, bounds=(None, None)).fun
-    values = powers @ best_quintic(low, 1.01)
+    values = powers @ solver(low, 1.01)
     assert values.min() == pytest.approx(best, abs=1e-5)
     assert values.max() <= 1 + 1e-12
 

@@ -12,30 +12,49 @@ from torch import Tensor
 class Tuning:
     batch_elements: int
     """The most elements worked on at once, unless one weight is larger. It caps scratch memory."""
-    tensor_cores: bool = False
-    """Products are fastest in float16, and may be rounded to its precision even in float32."""
+    large_weight: int = 2**19
+    """From this many elements, a call for each weight costs less than a copy into a stack."""
+    half: torch.dtype | None = None
+    """The 16-bit type in which products are several times as fast as in float32, if any."""
     fast_cholesky: bool = False
-    fast_bfloat16: bool = False
-    """The processor multiplies in bfloat16 several times as fast as in float32."""
+    fused_reductions: bool = False
+    """A norm of any order takes one quick pass."""
     cache_elements: int | None = None
     """Iterating on this many elements at a time keeps them in the processor's cache."""
     asynchronous: bool = False
     """The host runs ahead of the device, so a step must never read a tensor's value."""
 
 
+def _multiplies_bfloat16() -> bool:
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
 TUNINGS = {
     "cpu": Tuning(
         batch_elements=2**20 * 5 // 2,
+        large_weight=2**16,
+        half=torch.bfloat16 if _multiplies_bfloat16() else None,
         fast_cholesky=True,
-        fast_bfloat16=bool(torch.cpu.get_capabilities().get("avx512_bf16")),
         cache_elements=2**18,
     ),
-    "cuda": Tuning(batch_elements=2**27, tensor_cores=True, asynchronous=True),
+    "cuda": Tuning(
+        batch_elements=2**27, half=torch.float16, fused_reductions=True, asynchronous=True
+    ),
 }
 
 
 def tuning_for(device: torch.device) -> Tuning:
     return TUNINGS.get(device.type, Tuning(batch_elements=2**24))
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing a step's temporaries back to the system, only to fault them in again.
+
+    It keeps up to twice the largest block that it has seen freed, if that is under 32 MiB (see
+    M_MMAP_THRESHOLD in mallopt(3)). This block is never touched, so it costs no memory.
+    """
+    torch.empty(2**25 - 2**16, dtype=torch.uint8, device="cpu")
 
 
 def working_dtype(weight: Tensor) -> torch.dtype:

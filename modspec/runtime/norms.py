@@ -13,6 +13,7 @@ from .devices import in_float64, working_dtype
 from .linalg.bounds import Confinement, confine_, power_iteration
 from .linalg.polar import Method, orthogonalize_, spectral_normalize_
 from .linalg.scaling import divide_by_peak_, divisor, unit_rows_
+from .linalg.working_norm import Balance
 
 
 class Norm(ABC):
@@ -113,8 +114,10 @@ class Spectral(Norm):
         polar = (left * (values > noise)[..., None, :]) @ right
         return self.from_matrices(polar, (1, *gradient.shape))[0]
 
-    def dualize_stack_(self, stack: Tensor, method: Method) -> Tensor:
-        polar = orthogonalize_(self.matrices(stack).flatten(0, 1), method)
+    def dualize_stack_(
+        self, stack: Tensor, method: Method, balance: Balance | None = None
+    ) -> Tensor:
+        polar = orthogonalize_(self.matrices(stack).flatten(0, 1), method, balance)
         return self.from_matrices(polar, stack.shape)
 
     def normalize_stack_(self, stack: Tensor, method: Method) -> Tensor:

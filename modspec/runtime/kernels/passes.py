@@ -86,10 +86,10 @@ def advance_kernel(
     momenta,
     others,
     lives,
-    clips,
+    shares,
+    other_factors,
     ramps,
-    share,
-    other_share,
+    adam_share,
     slow_factor,
     NESTEROV: tl.constexpr,
     SLOW: tl.constexpr,
@@ -100,14 +100,17 @@ def advance_kernel(
     ALIGNED: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """`others` is the slow momentum or Adam's RMS, of which a weight has one at most."""
+    """`others` is the slow momentum or Adam's RMS, of which a weight has one at most.
+
+    `other_factors` are the slow momentum's shares, or for Adam the clips.
+    """
     member, offsets, places = _entries(SIZE, BLOCK)
     live = offsets < SIZE
     if GUARDED:
         live = offsets < SIZE * tl.load(lives + member).to(tl.int32)
 
     gradient = tl.load(_tensor(table, member, TYPE, ALIGNED) + offsets, live, 0.0).to(tl.float32)
-    gradient *= tl.load(clips + member)
+    share, other_factor = tl.load(shares + member), tl.load(other_factors + member)
     direction = tl.load(momenta + places, live, 0.0)
     direction += share * (gradient - direction)
     tl.store(momenta + places, direction, live)
@@ -115,13 +118,13 @@ def advance_kernel(
         direction += share * (gradient - direction)
     if SLOW:
         slow = tl.load(others + places, live, 0.0)
-        slow += other_share * (gradient - slow)
+        slow += other_factor * (gradient - slow)
         tl.store(others + places, slow, live)
         factor = slow_factor * tl.load(ramps + member)
         direction += factor / (1 + factor) * (slow - direction)
     if ADAM:
-        old = tl.sqrt(1 - other_share) * tl.load(others + places, live, 0.0)
-        new = tl.sqrt(other_share) * tl.abs(gradient)
+        old = tl.sqrt(1 - adam_share) * tl.load(others + places, live, 0.0)
+        new = tl.sqrt(adam_share) * tl.abs(gradient * other_factor)
         # Their hypotenuse, without squares that could overflow.
         larger = tl.maximum(old, new)
         ratio = tl.minimum(old, new) / tl.where(larger > 0, larger, 1.0)
@@ -209,10 +212,10 @@ def advance(step: Step) -> Tensor:
             momenta,
             next(each for each in (slow, rms, momenta) if each is not None),
             step.ramp if step.live is None else step.live,
-            step.each(step.pace.clips),
+            step.gradient_share(settings.momentum),
+            step.gradient_share(slow_momentum.BETA) if rms is None else step.each(step.pace.clips),
             step.ramp,
-            float(1 - settings.momentum),
-            float(1 - (slow_momentum.BETA if rms is None else settings.beta2)),
+            float(1 - settings.beta2),
             float(slow_momentum.slow_factor(settings)),
             NESTEROV=settings.nesterov,
             SLOW=slow is not None,

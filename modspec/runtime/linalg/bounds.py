@@ -12,7 +12,7 @@ from torch import Tensor
 from ..devices import tuning_for
 from .newton_schulz import on_short_side
 from .panels import panel_gram, panel_product
-from .scaling import divisor, lengths, peaks, unit_rows_
+from .scaling import divisor, lengths, peaks, plus_identity_, unit_rows_
 
 _ROUNDING = 3e-6
 _POWER_STEPS = 8
@@ -54,7 +54,7 @@ def _gram(x: Tensor, limit: Tensor) -> Tensor:
 
 def _is_under(gram: Tensor, norm: Tensor | float) -> Tensor:
     square = norm.flatten(1) ** 2 if isinstance(norm, Tensor) else norm**2
-    gap = _plus_identity_(gram.neg(), square)
+    gap = plus_identity_(gram.neg(), square)
     failed: Tensor = torch.linalg.cholesky_ex(gap).info
     return (failed == 0).view(-1, 1, 1)
 
@@ -78,7 +78,7 @@ def _capped(x: Tensor, limit: Tensor, reach: Tensor) -> Tensor:
     scale = (_CAP_REACH / divisor(norm)).clamp_(max=1)
     turn = (scale * norm).clamp_(1, _CAP_TURN)
     alpha = (turn - 1) / turn**9
-    factor = _plus_identity_(power.mul_(-alpha * (scale.square() * size) ** 4), 1)
+    factor = plus_identity_(power.mul_(-alpha * (scale.square() * size) ** 4), 1)
     return torch.bmm(*on_short_side(factor.mul_(scale), x))
 
 
@@ -89,17 +89,12 @@ def _retracted(x: Tensor, limit: Tensor, steps: int) -> Tensor:
     gram.mul_(scale.square())
     for done in range(0, steps, 2):
         gram = _gram(x, limit) if done else gram
-        factor = _plus_identity_(gram * -0.5, 1.5)
+        factor = plus_identity_(gram * -0.5, 1.5)
         if done + 1 < steps:
             gram = panel_product(factor, panel_product(gram, factor))
-            factor = panel_product(factor, _plus_identity_(gram.mul_(-0.5), 1.5))
+            factor = panel_product(factor, plus_identity_(gram.mul_(-0.5), 1.5))
         x = torch.bmm(*on_short_side(factor if done else factor.mul_(scale), x))
     return x
-
-
-def _plus_identity_(matrices: Tensor, multiple: Tensor | float) -> Tensor:
-    matrices.diagonal(dim1=1, dim2=2).add_(multiple)
-    return matrices
 
 
 def power_iteration(matrices: Tensor) -> Tensor:

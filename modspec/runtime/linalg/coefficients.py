@@ -55,16 +55,28 @@ def best_quintic(low: float, high: float) -> Quintic:
     return Quintic(*(coefficient / top for coefficient in shape))
 
 
+def best_cubic(low: float, high: float) -> Quintic:
+    """The same with c = 0. It is equal at `low` and `high`, and 1 at its peak between them."""
+    peak = math.sqrt((low**2 + low * high + high**2) / 3)
+    return Quintic(1.5 / peak, -0.5 / peak**3, 0.0)
+
+
 @functools.cache
-def quintic_schedule(steps: int, floor: float, headroom: float) -> tuple[Quintic, ...]:
-    """Quintics to apply in turn. Each absorbs an input that rounding has taken to 1 + headroom."""
+def polynomial_schedule(
+    degrees: tuple[int, ...], floor: float, headroom: float, top: float = 1.0
+) -> tuple[Quintic, ...]:
+    """Cubics and quintics to apply in turn, of which the last rises to `top`.
+
+    Each absorbs an input that rounding has taken to 1 + headroom.
+    """
     schedule = []
-    for _ in range(steps):
+    for degree in degrees:
         # The best quintic's dip is as low as its image of the floor. Solving for a higher floor
         # costs a little slope, and keeps large singular values from sinking into rounding error.
-        schedule.append(best_quintic(max(floor, 0.025), 1 + headroom))
+        best = best_cubic if degree == 3 else best_quintic
+        schedule.append(best(max(floor, 0.025), 1 + headroom))
         floor = schedule[-1](floor)
-    return tuple(schedule)
+    return (*schedule[:-1], Quintic(*(top * coefficient for coefficient in schedule[-1])))
 
 
 @functools.cache

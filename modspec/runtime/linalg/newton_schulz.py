@@ -7,11 +7,8 @@ import torch
 from torch import Tensor
 
 from .coefficients import Quintic
-from .scaling import lengths
-
-# The first two Gram products run at this Frobenius norm. Their entries then stay under float16's
-# largest number, and, unlike at norm 1, clear of its subnormal ones.
-_FLOAT16_NORM = 128.0
+from .scaling import divisor, lengths, plus_identity_
+from .working_norm import WORKING_NORM
 
 
 class SymmetricProduct(Protocol):
@@ -53,45 +50,48 @@ def on_short_side(factor: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def newton_schulz(
-    x: Tensor, passes: Sequence[Sequence[Quintic]], dtype: torch.dtype, product: SymmetricProduct
+    x: Tensor, passes: Sequence[Sequence[Quintic]], product: SymmetricProduct
 ) -> Tensor:
     """Apply the quintics to the singular values of each matrix, scaled to at most 1.
 
     Each pass forms one Gram matrix, iterates on it, and multiplies `x` once. That saves work on
-    long matrices, but rounding errors grow until the next pass starts afresh.
+    long matrices, but rounding errors grow until the next pass starts afresh. The Frobenius
+    norm of `x` is `WORKING_NORM`, or what damping has left of it.
     """
-    x, gram, square = _scaled_start(x, dtype, product)
-    for number, quintics in enumerate(passes):
-        a, b, c = quintics[0]
-        if number == 0:
-            bend = square.mul_(c).add_(gram, alpha=b)
-        else:
-            gram = gram_of(x, product)
-            bend = product(gram, gram, gram, beta=b, alpha=c)
-        if len(quintics) == 1:
-            x = torch.baddbmm(x, *on_short_side(bend, x), beta=a)
+    for number, (first, *others) in enumerate(passes):
+        gram = gram_of(x, product)
+        if not (first.c or others):
+            x = torch.baddbmm(x, *on_short_side(gram, x), beta=first.a, alpha=first.b)
             continue
-        # A step multiplies by a·I + bend. The `a` is added inside each product, where the sum is
-        # still in float32.
-        factor = bend.clone()
-        factor.diagonal(dim1=1, dim2=2).add_(a)
-        for following in quintics[1:]:
-            half = product(gram, bend, gram, beta=a)
-            gram = product(bend, half, half, beta=a)
-            a, b, c = following
-            bend = product(gram, gram, gram, beta=b, alpha=c)
-            factor = product(factor, bend, factor, beta=a)
+        factor = step = (_factor if number else _scaling_factor)(gram, first, product)
+        for quintic in others:
+            gram = product(step, product(gram, step))
+            step = _factor(gram, quintic, product)
+            factor = product(factor, step)
         x = torch.bmm(*on_short_side(factor if x.shape[1] > x.shape[2] else factor.mT, x))
     return x
 
 
-def _scaled_start(
-    x: Tensor, dtype: torch.dtype, product: SymmetricProduct
-) -> tuple[Tensor, Tensor, Tensor]:
-    """`x` over ‖(xxᵀ)²‖^(1/4), a tight bound on its norm, with its Gram and that one's square."""
-    x = x.mul_(_FLOAT16_NORM / lengths(x, (1, 2))).to(dtype)
-    gram = gram_of(x, product)
-    first = _FLOAT16_NORM / lengths(gram, (1, 2))
-    square = product(gram.mul_(first), gram)
+def _factor(gram: Tensor, quintic: Quintic, product: SymmetricProduct) -> Tensor:
+    """a + b·G + c·G², which applies the quintic to the matrix whose Gram matrix is G."""
+    a, b, c = quintic
+    return plus_identity_(product(gram, gram, gram, beta=b, alpha=c) if c else gram * b, a)
+
+
+def _scaling_factor(gram: Tensor, quintic: Quintic, product: SymmetricProduct) -> Tensor:
+    """A `_factor` that first divides the matrix by ‖G²‖^(1/4), a tight bound on its norm."""
+    a, b, c = quintic
+    first = None
+    if gram.dtype == torch.float16:  # Its square must be in range too.
+        trace = gram.diagonal(dim1=1, dim2=2).sum(1, dtype=torch.float32)
+        first = WORKING_NORM / divisor(trace).view(-1, 1, 1)
+        gram = torch.mul(gram, first, out=torch.empty_like(gram))
+    square = product(gram, gram)
     second = lengths(square, (1, 2)).rsqrt_()
-    return x.mul_((first * second).sqrt_()), gram.mul_(second), square.mul_(second.square())
+    scale = (second if first is None else first * second).sqrt()
+    linear = scale * second
+    quadratic = c * linear * second
+    if gram.dtype == torch.bfloat16:  # A CPU copies both operands if their types differ.
+        linear, quadratic = linear.bfloat16(), quadratic.bfloat16()
+    square.mul_(quadratic).addcmul_(gram, linear, value=b)
+    return plus_identity_(square, scale.view(-1, 1), a)

@@ -22,7 +22,7 @@ def mirror_(lower: Tensor) -> Tensor:
 
 def panel_product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     count, side, _ = left.shape
-    if side <= _PANEL or tuning_for(left.device).tensor_cores:
+    if side <= _PANEL or not tuning_for(left.device).fast_cholesky:
         return torch.bmm(left, right, out=out)
     out = left.new_empty(count, side, side) if out is None else out
     for start, stop in panels(side):

@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from ..devices import tuning_for
-from .coefficients import Quintic, best_rational, quintic_schedule
+from ..devices import Tuning, tuning_for
+from .coefficients import Quintic, best_rational, polynomial_schedule
+from .damping import damp_
 from .newton_schulz import SymmetricProduct, full_product, gram_of, newton_schulz
 from .rational import Scratch, rational_map
 from .scaling import divide_by_peak_, divisor, unit_rows_
+from .working_norm import Balance, SafeNorms, to_working_norm
 
 _TINY_SIDE = 32  # Up to here accuracy is nearly free, so it is always given.
-_RATIONAL_SIDE = 80  # From here Cholesky factorisations beat the quintics on a CPU.
-_BFLOAT16_SIDES = range(80, 512)  # Below, each call costs too much; above, Cholesky is as fast.
-_UNDER_ROUNDING = 1 - 2**-8  # Keeps the norm under 1 once the result is rounded to bfloat16.
+_SMALL_SIDE = 80  # Below it a CPU does best with float32 quintics, whose calls are cheap.
+_WIDE_SIDE = 640  # From here the rational function alone no longer reaches the small values.
+_WIDER_SIDE = 1100  # From here nor does damping with a cubic.
 _LONG_RATIO = 1.5  # Past this aspect ratio, iterating on the Gram matrix is less work.
 
 
@@ -24,39 +26,61 @@ class Method:
     accurate: bool = False
     product: SymmetricProduct = full_product
     scratch: Scratch = field(default_factory=Scratch)
+    norms: SafeNorms | None = None
 
 
-def orthogonalize_(stack: Tensor, method: Method) -> Tensor:
+def orthogonalize_(stack: Tensor, method: Method, balance: Balance | None = None) -> Tensor:
     """Approximate each matrix's polar factor, with no singular value above 1. Spoils `stack`."""
-    short, long = sorted(stack.shape[1:])
+    short = min(stack.shape[1:])
     if short == 1:
         return unit_rows_(stack.flatten(1)).view_as(stack)
-    tuning = tuning_for(stack.device)
-    divide_by_peak_(stack, (1, 2))
-    is_squarish = long <= _LONG_RATIO * short
-    if tuning.fast_bfloat16 and short in _BFLOAT16_SIDES and is_squarish and not method.accurate:
-        *early, last = quintic_schedule(5, 0.004, headroom=0.02)
-        last = Quintic(*(_UNDER_ROUNDING * coefficient for coefficient in last))
-        return newton_schulz(stack, [[q] for q in (*early, last)], torch.bfloat16, full_product)
-    if tuning.fast_cholesky and short >= _RATIONAL_SIDE:
-        # A lower floor would put the least pole among the Gram matrix's rounding errors, so
-        # accuracy comes from a second pass.
-        stack = rational_map(stack, best_rational(3, floor=0.005), method.scratch, rescale=True)
-        if method.accurate:
-            stack = rational_map(stack, best_rational(3, floor=0.05), method.scratch, rescale=False)
-        return stack
+    tuning, accurate = tuning_for(stack.device), method.accurate or short <= _TINY_SIDE
+    is_small = tuning.fast_cholesky and short < _SMALL_SIDE
+    if tuning.half and stack.dtype == torch.float32 and not (accurate or is_small):
+        x = to_working_norm(stack, tuning.half, balance, method.norms)
+        return _in_half_precision(x, method.product)
+    x = to_working_norm(stack, stack.dtype, balance, None)
+    if tuning.fast_cholesky and not is_small:
+        return _by_rationals(x, method)
+    return _in_full_precision(x, tuning, accurate=accurate)
 
-    accurate = method.accurate or short <= _TINY_SIDE
+
+def _in_half_precision(x: Tensor, product: SymmetricProduct) -> Tensor:
+    short, long = sorted(x.shape[1:])
+    degrees, floor = ((5, 3, 5), 0.065) if short < _WIDER_SIDE else ((5, 5, 5), 0.05)
+    is_long = long > _LONG_RATIO * short
+    # bfloat16 needs the last step to start afresh, and to take out the others' rounding errors.
+    restarts = is_long and x.dtype == torch.bfloat16
+    # Stopping short of 1 keeps the norm under it once the result is rounded.
+    steps = polynomial_schedule(degrees, floor, headroom=0.04 if restarts else 0.02, top=1 - 2**-8)
+    passes = [steps[:2], steps[2:]] if restarts else [steps] if is_long else [(s,) for s in steps]
+    return newton_schulz(damp_(x), passes, product)
+
+
+def _by_rationals(x: Tensor, method: Method) -> Tensor:
+    if min(x.shape[1:]) >= _WIDE_SIDE and not method.accurate:
+        damp_(x)
+    # A lower floor would put the least pole among the Gram matrix's rounding errors, so accuracy
+    # comes from a second pass.
+    x = rational_map(x, best_rational(3, floor=0.005), method.scratch, rescale=True)
+    if method.accurate:
+        x = rational_map(x, best_rational(3, floor=0.05), method.scratch, rescale=False)
+    return x
+
+
+def _in_full_precision(x: Tensor, tuning: Tuning, *, accurate: bool) -> Tensor:
+    short, long = sorted(x.shape[1:])
     steps, floor = (7, 0.0005) if accurate else (5, 0.004)
-    quintics = quintic_schedule(steps, floor, headroom=0.02 if tuning.tensor_cores else 0.002)
-    passes = [[q] for q in quintics] if is_squarish else _gram_passes(quintics)
-    if tuning.tensor_cores and not accurate:
-        return newton_schulz(stack, passes, torch.float16, method.product)
-    if tuning.cache_elements is None:
-        return newton_schulz(stack, passes, stack.dtype, full_product)
-    for part in torch.split(stack, max(1, tuning.cache_elements // (short * long))):
-        part.copy_(newton_schulz(part, passes, stack.dtype, full_product))
-    return stack
+    # Tensor cores may round float32's products to float16's precision.
+    quintics = polynomial_schedule(
+        (5,) * steps, floor, headroom=0.02 if tuning.half == torch.float16 else 0.002
+    )
+    passes = [[q] for q in quintics] if long <= _LONG_RATIO * short else _gram_passes(quintics)
+    if tuning.cache_elements is None or x.numel() <= tuning.cache_elements:
+        return newton_schulz(x, passes, full_product)
+    for part in torch.split(x, max(1, tuning.cache_elements // (short * long))):
+        part.copy_(newton_schulz(part, passes, full_product))
+    return x
 
 
 def _gram_passes(quintics: Sequence[Quintic]) -> list[Sequence[Quintic]]:

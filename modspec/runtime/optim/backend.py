@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ..linalg.newton_schulz import SymmetricProduct, full_product
+from ..linalg.working_norm import SafeNorms
 from . import passes
 from .batching import Batch
 from .step import Gradients, Step
@@ -17,14 +18,15 @@ class Backend:
     advance: Callable[[Step], Tensor]
     product: SymmetricProduct
     descend: Callable[[Step, Tensor, Tensor, Tensor], None]
+    norms: SafeNorms | None = None
 
 
 def backend(*, triton: bool) -> Backend:
     if not triton:
         return Backend(passes.measure_rows, passes.advance, full_product, passes.descend)
     try:
+        from ..kernels import norms, product
         from ..kernels import passes as fused
-        from ..kernels import product
     except ModuleNotFoundError as missing:
         if missing.name != "triton":
             raise
@@ -32,4 +34,10 @@ def backend(*, triton: bool) -> Backend:
             "triton=True needs Triton 3.6 or later: `pip install triton`, or leave the option out",
             name="triton",
         ) from missing
-    return Backend(fused.measure_rows, fused.advance, product.symmetric_product, fused.descend)
+    return Backend(
+        fused.measure_rows,
+        fused.advance,
+        product.symmetric_product,
+        fused.descend,
+        norms.safe_norms,
+    )

@@ -28,6 +28,10 @@ class Slot:
     group: int = 0
     rules: tuple["Rule", ...] = ()
 
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.weight.shape[: self.weight.norm.row_axes(self.weight.shape)]
+
 
 class Batch:
     """Weights of one shape, norm and group, and with the same rules, which are stacked."""
@@ -39,8 +43,10 @@ class Batch:
         self.layout, self.group, self.rules = first.layout, first.group, first.rules
         self.device, self.dtype = first.parameter.device, working_dtype(first.parameter)
         self.is_bounded = bool(first.weight.bound)
-        self.row_axes = self.norm.row_axes(self.shape)
-        self.row_shape = self.shape[: self.row_axes]
+        self.is_large = math.prod(self.shape) >= tuning_for(self.device).large_weight
+        self.each_shape = (-1, *[1] * len(self.shape))
+        """Of a number for each weight, to broadcast over a stack."""
+        self.row_shape, self.row_axes = first.row_shape, len(first.row_shape)
 
     def own_rows(self, rows: Tensor) -> Tensor:
         """From a vector over all the rows, a view that broadcasts over this rank's stack."""
@@ -76,7 +82,7 @@ def schedule(slots: Sequence[Slot]) -> list[Round]:
 
 def _is_separable(slot: Slot) -> bool:
     layout, weight = slot.layout, slot.weight
-    has_whole_rows = all(cut.axis < weight.norm.row_axes(weight.shape) for cut in layout.cuts)
+    has_whole_rows = all(cut.axis < len(slot.row_shape) for cut in layout.cuts)
     return has_whole_rows and not any(rule.needs_whole(weight) for rule in slot.rules)
 
 

@@ -25,7 +25,12 @@ class SavedGroup(NamedTuple):
 def describe(weights: Sequence[Weight]) -> dict[str, Any]:
     """The keys that mark a parameter group as this model's. The first step sets the factors."""
     shapes = tuple((weight.key, weight.shape) for weight in weights)
-    return {"format_version": FORMAT_VERSION, "weights": shapes, "scale_factors": None}
+    return {
+        "format_version": FORMAT_VERSION,
+        "weights": shapes,
+        "scale_factors": None,
+        "frozen": (),
+    }
 
 
 def read(checkpoint: Mapping[str, Any], current: Sequence[Mapping[str, Any]]) -> list[SavedGroup]:
@@ -59,7 +64,11 @@ def check_state(group: SavedGroup, key: str, shapes: Mapping[str, tuple[int, ...
 def _from_format_1(group: SavedGroup) -> SavedGroup:
     """It has only the momentum and Adam's RMS, and its run took the spec's scales as they are."""
     names = ["momentum_buffer"] + ["gradient_rms"] * (group.settings["base"] == "adam")
-    settings = group.settings | {"format_version": FORMAT_VERSION, "scale_factors": ()}
+    settings = group.settings | {
+        "format_version": FORMAT_VERSION,
+        "scale_factors": (),
+        "frozen": (),
+    }
     return SavedGroup(settings, group.state, names)
 
 

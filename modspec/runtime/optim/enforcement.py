@@ -16,6 +16,10 @@ _LONGEST_UPDATE = 1.02
 _UNSEEN_STEP = 0.5
 
 
+def needs_enforcing(step: Step) -> bool:
+    return step.batch.is_bounded and (isinstance(step.settings.lr, Tensor) or step.settings.lr > 0)
+
+
 def enforce(layout: Layout, steps: Sequence[Sequence[Step]], limits: Tensor, moves: Tensor) -> None:
     """`limits` and `moves` have each weight's largest plain norm, and that of its update."""
 
@@ -26,11 +30,7 @@ def enforce(layout: Layout, steps: Sequence[Sequence[Step]], limits: Tensor, mov
     jobs = [[job(step) for step in owned] for owned in steps]
     for owned, results in zip(steps, transform_on_owners(layout, jobs), strict=True):
         for step, result in zip(owned, results, strict=True):
-            if (
-                step.live is not None
-                or isinstance(step.settings.lr, Tensor)
-                or not step.settings.lr
-            ):
+            if step.live is not None or isinstance(step.settings.lr, Tensor):
                 result = result.where(step.each(moves) > 0, stacked(step.weights, result.dtype))
             torch._foreach_copy_(step.weights, result.unbind())
 

@@ -25,20 +25,21 @@ class Groups:
     """What the parameters in `param_groups` stand for. The spec's groups come first."""
 
     def __init__(self, binding: Binding, rules: Sequence[Rule]) -> None:
-        self._binding, self._rules, self._spec_count = binding, rules, 0
+        self._binding, self._rules = binding, rules
+        self._planned: list[list[Weight]] = []
+        """The weights of the spec's groups."""
         self._weights: list[list[Weight]] = []
         self._parameters: list[list[Tensor]] = []
         """Those that the state was last kept under."""
 
     def of_spec(self, by_label: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
-        groups = _split_by_label(self._binding.plan(), by_label)
-        self._spec_count = len(groups)
+        groups = _split_by_label(plan := self._binding.plan(), by_label)
+        self._planned = [[plan[parameter] for parameter in group["params"]] for group in groups]
         return groups
 
     def add(self, group: dict[str, Any]) -> list[Weight]:
-        if (number := len(self._weights)) < self._spec_count:
-            plan = self._binding.plan()
-            weights = [plan[parameter] for parameter in group["params"]]
+        if (number := len(self._weights)) < len(self._planned):
+            weights = self._planned[number]
         else:
             group.setdefault("scale", ADDED_SCALE)
             weights = _added_weights(group, number, self._binding)
@@ -68,7 +69,7 @@ class Groups:
                     f"parameter group {number} had {len(known)} parameters and now has "
                     f"{len(parameters)}; use `add_param_group`, or `requires_grad_(False)`"
                 )
-            if number < self._spec_count and not self._binding.is_current(weights, parameters):
+            if number < len(self._planned) and not self._binding.is_current(weights, parameters):
                 found = {weight.key: p for p, weight in self._binding.plan().items()}
                 parameters[:] = [found[weight.key] for weight in weights]
             for old, new in zip(known, parameters, strict=True):
@@ -77,7 +78,7 @@ class Groups:
             known[:] = parameters
 
     def check_massless(self) -> None:
-        added = self._weights[self._spec_count :]
+        added = self._weights[len(self._planned) :]
         self._binding.check_massless({weight.key for weights in added for weight in weights})
 
     def plan_from_weights(self, groups: Sequence[dict[str, Any]]) -> None:

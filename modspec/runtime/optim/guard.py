@@ -15,14 +15,14 @@ _COPIES_AGREE = 1.02  # Kernels that are not deterministic differ by a rounding 
 
 
 def agree(
-    row_sizes: Tensor, present: Tensor, groups: Sequence["dist.ProcessGroup"]
+    row_sizes: Tensor, present: Tensor, groups: Sequence["dist.ProcessGroup"], limit: float
 ) -> tuple[Tensor, Tensor]:
     """Return each row's size over all ranks, and whether the step may go on.
 
-    It may if every gradient is finite, and each weight has one on all ranks or on none.
+    It may if every gradient is under `limit`, and each weight has one on all ranks or on none.
     """
     if not groups:
-        return row_sizes, row_sizes.amax() < torch.inf
+        return row_sizes, row_sizes.amax() < limit
     # A collective's maximum may drop a NaN.
     message = torch.cat([row_sizes.nan_to_num(torch.inf, torch.inf), present, 1 - present])
     for group in groups:
@@ -30,7 +30,7 @@ def agree(
     row_sizes, somewhere, not_everywhere = message.split_with_sizes(
         [len(row_sizes), len(present), len(present)]
     )
-    return row_sizes, (row_sizes.amax() < torch.inf) & ~(somewhere * not_everywhere).any()
+    return row_sizes, (row_sizes.amax() < limit) & ~(somewhere * not_everywhere).any()
 
 
 def check_copies(

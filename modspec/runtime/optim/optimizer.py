@@ -89,9 +89,11 @@ class ModularOptimizer(torch.optim.Optimizer):
         self._backend, self._skips = backend(triton=triton), SkipCounter()
         self._stepper: Stepper | None = None
         self._stepper_key: object = None
+        self._is_built = False
         self._captured: list[object] = []
         super().__init__(self._groups.of_spec(by_label or {}), defaults)
         self.param_groups[0]["skipped_steps"] = 0
+        self._is_built = True
         self._prepare()  # Distributed checkpoints need the state before the first step.
 
     @property
@@ -111,7 +113,7 @@ class ModularOptimizer(torch.optim.Optimizer):
             raise
         if isinstance(group["lr"], Tensor) and "lr" not in param_group and self.param_groups[1:]:
             group["lr"] = group["lr"].clone()  # Schedulers change each group's in place.
-        if self._stepper_key is not None:  # Not while the constructor is adding its own.
+        if self._is_built:
             self._prepare()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -163,7 +165,7 @@ class ModularOptimizer(torch.optim.Optimizer):
                 self._stepper.store.adopt(self.state)
             return self._stepper
 
-        self._stepper, self._stepper_key = None, ()
+        self._stepper, self._stepper_key = None, None
         slots = []
         for slot in self._groups.slots(self.param_groups):
             if slot.parameter.requires_grad:
@@ -189,6 +191,9 @@ class ModularOptimizer(torch.optim.Optimizer):
     def state_dict(self) -> dict[str, Any]:
         self._prepare()
         self.param_groups[0]["skipped_steps"] = self.skipped_steps
+        for group in self.param_groups:
+            pairs = zip(group["weights"], group["params"], strict=True)
+            group["frozen"] = tuple(key for (key, _), p in pairs if not p.requires_grad)
         return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -204,7 +209,10 @@ class ModularOptimizer(torch.optim.Optimizer):
         state = {key: value for key, value in state_dict["state"].items() if key not in indices}
         for slot in self._groups.slots(merged):
             group, key = saved[slot.group], slot.weight.key
-            if entries := group.state.get(key):
+            entries = group.state.get(key, {})
+            if entries or (
+                slot.parameter.requires_grad and key not in merged[slot.group]["frozen"]
+            ):
                 checkpoint.check_state(group, key, saved_shapes(slot))
                 state[slot.parameter] = dict(entries)
 
@@ -224,7 +232,8 @@ class ModularOptimizer(torch.optim.Optimizer):
             "_backend": self._backend,
             "_skips": SkipCounter(self.skipped_steps),
             "_stepper": None,
-            "_stepper_key": (),
+            "_stepper_key": None,
+            "_is_built": True,
             "_captured": [],
         }
 

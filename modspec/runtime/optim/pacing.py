@@ -15,7 +15,7 @@ a few vectors, so the work takes as many calls for any number of weights.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -37,15 +37,24 @@ def state_shapes(row_shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
     return dict.fromkeys(_OF_WEIGHTS, ()) | dict.fromkeys(_OF_ROWS, row_shape)
 
 
-class Pace(NamedTuple):
+@dataclass
+class Pace:
     """One step's vectors over the weights, and for `brakes` over their rows."""
 
     live: Tensor | None
     """1 for a weight that takes the step, and 0 for one that must not change. None if all do."""
     clips: Tensor
-    gradient_sizes: Tensor
     ramps: Tensor
     brakes: Tensor
+    _shares: dict[float, Tensor] = field(default_factory=dict)
+
+    def gradient_share(self, beta: float) -> Tensor:
+        """The w for which (1 - w)·m + w·g is a multiple of β·m + (1 - β)·clip·g."""
+        if beta not in self._shares:
+            admitted = self.clips * (1 - beta)
+            share = admitted / (admitted + beta) if beta else torch.ones_like(admitted)
+            self._shares[beta] = share if self.live is None else share * self.live
+        return self._shares[beta]
 
 
 class Pacing:
@@ -88,8 +97,7 @@ class Pacing:
         share = share if live is None else share.mul_(live)
 
         sizes = self.largest_by_weight(row_sizes)
-        # Under half the largest number, the difference of two gradients is finite too.
-        ceilings = divisor(self._usual * _SPIKE).clamp_(max=torch.finfo(self.dtype).max / 2)
+        ceilings = divisor(self._usual * _SPIKE)
         root_average_(self._usual, torch.minimum(sizes, ceilings), share)
         clips = ceilings.div_(sizes).clamp_(max=1)
 
@@ -100,7 +108,7 @@ class Pacing:
         brakes = self._recent_rows / divisor(self._usual_rows)
         brakes.mul_(_BRAKE).clamp_(max=1).square_()
         ramps = ((self._steps - 1) / _RAMP_STEPS).clamp_(0, 1)
-        return Pace(live, clips, self._usual, ramps, brakes)
+        return Pace(live, clips, ramps, brakes)
 
     def by_row(self, weights: Tensor) -> Tensor:
         return weights.index_select(0, self.owners)

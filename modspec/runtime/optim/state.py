@@ -19,17 +19,19 @@ State = MutableMapping[Tensor, dict[str, Any]]
 
 def declared(slot: Slot) -> dict[str, Buffer]:
     """The buffers of its rules, and of its precision."""
-    buffers = {name: b for rule in slot.rules for name, b in rule.state(slot.weight).items()}
     is_half = slot.parameter.dtype != working_dtype(slot.parameter)
-    return buffers | ({ROUNDING_ERROR: Buffer()} if is_half else {})
+    return _of_rules(slot) | ({ROUNDING_ERROR: Buffer()} if is_half else {})
 
 
 def saved_shapes(slot: Slot) -> dict[str, tuple[int, ...]]:
     """What a checkpoint must hold for a weight, in whatever precision it was trained."""
-    weight = slot.weight
-    buffers = {name: b.shape for rule in slot.rules for name, b in rule.state(weight).items()}
-    shapes = {name: weight.shape if shape is None else shape for name, shape in buffers.items()}
-    return shapes | state_shapes(weight.shape[: weight.norm.row_axes(weight.shape)])
+    whole_shape, buffers = slot.weight.shape, _of_rules(slot).items()
+    shapes = {name: whole_shape if shape is None else shape for name, (shape,) in buffers}
+    return shapes | state_shapes(slot.row_shape)
+
+
+def _of_rules(slot: Slot) -> dict[str, Buffer]:
+    return {name: b for rule in slot.rules for name, b in rule.state(slot.weight).items()}
 
 
 class Store:

@@ -26,12 +26,30 @@ class Gradients:
 
     def __init__(self, batch: Batch) -> None:
         self.parts = [_part(slot) for slot in batch.slots]
-        self._dtype = batch.dtype
+        self._batch = batch
 
     @cached_property
     def stack(self) -> Tensor:
-        """A copy, which is kept until `release`."""
-        return stacked(self.parts, self._dtype)
+        """For reading only. It is kept until `release`."""
+        first, *others = self.parts
+        if not others and first.dtype == self._batch.dtype and first.is_contiguous():
+            return first[None]
+        return stacked(self.parts, self._batch.dtype)
+
+    def where(self, live: Tensor) -> Tensor:
+        """`stack`, with zeros for each weight that is not `live`."""
+        batch, is_live = self._batch, live > 0
+        if not batch.is_large or any(part.dtype != batch.dtype for part in self.parts):
+            return self.stack.where(is_live, 0)
+        stack = self.parts[0].new_empty(len(self.parts), *self.parts[0].shape)
+        zero = stack.new_zeros(())
+        for condition, part, place in zip(is_live, self.parts, stack, strict=True):
+            torch.where(condition, part, zero, out=place)
+        return stack
+
+    def halve(self) -> None:
+        self.parts = [part / 2 for part in self.parts]
+        self.release()
 
     def release(self) -> None:
         vars(self).pop("stack", None)
@@ -63,10 +81,18 @@ class Step:
         return [local(parameter) for parameter in self.batch.parameters]
 
     @cached_property
+    def unclipped(self) -> Tensor:
+        """For the local stage: the gradients, all finite. A rule must not change them."""
+        if self.live is None:
+            return self.given.stack
+        gradients = self.given.where(self.live)
+        self.given.release()
+        return gradients
+
+    @cached_property
     def gradients(self) -> Tensor:
-        """For the local stage: finite, and with spikes clipped. A rule must not change them."""
-        stack = self.given.stack if self.live is None else self.given.stack.nan_to_num_(0, 0, 0)
-        return stack.mul_(self.each(self.pace.clips))
+        """The same with spikes clipped, at the cost of a pass."""
+        return self.unclipped * self.each(self.pace.clips)
 
     @cached_property
     def live(self) -> Tensor | None:
@@ -78,15 +104,14 @@ class Step:
         """For each weight: 0 at its first step, rising to 1 as long averages become reliable."""
         return self.each(self.pace.ramps)
 
-    @property
-    def gradient_size(self) -> Tensor:
-        """For each weight, the running RMS of its gradient's largest entry."""
-        return self.each(self.pace.gradient_sizes)
-
     def each(self, vector: Tensor) -> Tensor:
         """From a vector over all weights, this batch's entries, to broadcast over its stacks."""
         batch = self.batch
-        return vector[self.span].view(-1, *[1] * len(batch.shape)).to(batch.device, batch.dtype)
+        return vector[self.span].view(batch.each_shape).to(batch.device, batch.dtype)
+
+    def gradient_share(self, beta: float) -> Tensor:
+        """How far to move an average towards `unclipped`, which then counts as if clipped."""
+        return self.each(self.pace.gradient_share(beta))
 
     def average_(self, name: str, values: Tensor, beta: float) -> Tensor:
         """buffer ← β·buffer + (1 - β)·values"""
@@ -97,7 +122,8 @@ class Step:
         return root_average_(self.state[name], values, self._share(1 - beta, values))
 
     def release_gradients(self) -> None:
-        vars(self).pop("gradients", None)
+        for name in ("unclipped", "gradients"):
+            vars(self).pop(name, None)
         self.given.release()
 
     def _share(self, share: float, values: Tensor) -> Tensor | float:

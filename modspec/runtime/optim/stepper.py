@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..devices import tuning_for, upload
+from ..devices import keep_freed_memory, tuning_for, upload
 from ..distributed.exchange import Job, transform_on_owners
 from ..linalg.polar import Method
 from ..linalg.rational import Scratch
 from .backend import Backend
 from .batching import Round, Slot, schedule
-from .enforcement import enforce
+from .enforcement import enforce, needs_enforcing
 from .guard import SkipCounter, agree, check_copies
 from .pacing import Pace, Pacing
 from .settings import Settings
@@ -41,6 +41,12 @@ class Stepper:
         self._keeps_gradients = elements <= tuning_for(self.device).batch_elements
         self._asynchronous = any(tuning_for(batch.device).asynchronous for batch in self._batches)
 
+        if self.device.type == "cpu":
+            keep_freed_memory()
+        # Averaging takes a difference, which may overflow from here. If the host cannot see that
+        # in time to halve the gradients, the step is skipped.
+        self._overflow = torch.finfo(pacing.dtype).max / 2
+        self._limit = self._overflow if self._asynchronous else torch.inf
         self._has_stepped = False
         self._row_sizes = pacing.zeros(pacing.row_count)
         self._lengths = pacing.zeros(pacing.row_count)
@@ -91,7 +97,7 @@ class Stepper:
                 self._process_groups,
             )
         self._has_stepped = True
-        row_sizes, proceed = agree(self._row_sizes, present, self._process_groups)
+        row_sizes, proceed = agree(self._row_sizes, present, self._process_groups, self._limit)
         skips.record(proceed)
         live: Tensor | None
         if self._asynchronous:
@@ -102,23 +108,30 @@ class Stepper:
             self._lengths.zero_()
             return
 
+        if not self._asynchronous and row_sizes.amax().item() >= self._overflow:
+            row_sizes = row_sizes / 2
+            for gradients in given.values():
+                gradients.halve()
         pace = self._pacing.advance(row_sizes, live)
         rates = self._rates(settings, pace)
         torch.mul(pace.brakes, self._pacing.by_row(rates * self._radii), out=self._lengths)
+        product, norms = self._backend.product, self._backend.norms
+        methods = [Method(each.accurate, product, self._scratch, norms) for each in settings]
         steps = {
             batch: Step(
                 batch,
                 settings[batch.group],
                 self.store.stacks[batch],
-                Method(settings[batch.group].accurate, self._backend.product, self._scratch),
+                methods[batch.group],
                 gradients,
                 pace,
                 self._pacing.weights[batch],
             )
             for batch, gradients in given.items()
         }
-        for work in self._rounds:
-            self._run(work, [[steps[batch] for batch in owned] for owned in work.owned], rates)
+        with torch.inference_mode():  # It takes a tenth off a step on small matrices.
+            for work in self._rounds:
+                self._run(work, [[steps[b] for b in owned] for owned in work.owned], rates)
 
     def _run(self, work: Round, steps: Sequence[Sequence[Step]], rates: Tensor) -> None:
         jobs = [[self._job(step) for step in owned] for owned in steps]
@@ -129,7 +142,7 @@ class Stepper:
                     updates = rule.apply(step, updates)
                 lengths = self._own_lengths[batch].to(batch.device, batch.dtype)
                 self._backend.descend(step, updates, lengths, rates)
-        bounded = [[step for step in owned if step.batch.is_bounded] for owned in steps]
+        bounded = [[step for step in owned if needs_enforcing(step)] for owned in steps]
         if any(bounded):
             enforce(work.layout, bounded, self._limits, rates * self._radii)
 

@@ -2,7 +2,6 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from ...linalg.scaling import divisor
@@ -13,14 +12,15 @@ from ..step import Step
 from .base import Buffer, Rule
 
 BETA = 0.99
+_LEAST = 1e-12  # Of the largest RMS, so that the factors and their squares are finite.
 
 
-class Balance(Rule):
-    """Divides each row of a tall matrix, or each column of a wide one, by its running RMS.
+class BalancedDualize(Rule):
+    """Divides each row of a tall matrix, or column of a wide one, by its running RMS, and dualizes.
 
     NorMuon (arXiv 2510.05491) does so after the polar factor, which lengthens the step past its
     bound. Here it comes before. The divisor is raised to the power `step.ramp`, so a first step
-    is the duality map of the gradient.
+    is the duality map of the gradient. One rule does both so that they share their passes.
     """
 
     def suits(self, weight: Weight, settings: Settings) -> bool:
@@ -38,15 +38,13 @@ class Balance(Rule):
         }
 
     def whole(self, step: Step, directions: Tensor) -> Tensor:
+        def factors(rms: Tensor) -> Tensor:
+            state = step.state["long_side_rms"]
+            usual = step.root_average_("long_side_rms", rms.view_as(state), BETA)
+            relative = (usual / divisor(usual.amax((2, 3), keepdim=True))).clamp_(min=_LEAST)
+            power = step.ramp.view(-1, 1, 1, 1) * (-1 if step.settings.momentum else 0)
+            return relative.pow_(power).view_as(rms)
+
         norm = step.batch.norm
         assert isinstance(norm, Spectral)
-        matrices = norm.matrices(directions)
-        rows, columns = matrices.shape[2:]
-        # Squares are safe to take in units of the gradient's usual size.
-        unit = step.gradient_size.view(-1, 1, 1, 1)
-        matrices.div_(divisor(unit))
-        rms = torch.mean(matrices.square(), 3 if rows > columns else 2, keepdim=True).sqrt_()
-        rms = step.root_average_("long_side_rms", rms.mul_(unit), BETA)
-        if step.settings.momentum:
-            matrices.div_(divisor(rms / divisor(unit)).pow_(step.ramp.view(-1, 1, 1, 1)))
-        return norm.from_matrices(matrices, directions.shape)
+        return norm.dualize_stack_(directions, step.method, factors)

@@ -21,6 +21,6 @@ class Momentum(Rule):
         return {"momentum_buffer": Buffer()}
 
     def local(self, step: Step, directions: Tensor) -> Tensor:
-        beta = step.settings.momentum
-        average = step.average_("momentum_buffer", directions, beta)
-        return directions.lerp(average, beta) if step.settings.nesterov else average.clone()
+        share = step.gradient_share(step.settings.momentum)
+        average = step.state["momentum_buffer"].lerp_(directions, share)
+        return average.lerp(directions, share) if step.settings.nesterov else average.clone()

@@ -25,7 +25,9 @@ class SlowMomentum(Rule):
         return {"slow_momentum_buffer": Buffer()}
 
     def local(self, step: Step, directions: Tensor) -> Tensor:
-        average = step.average_("slow_momentum_buffer", step.gradients, BETA)
+        average = step.state["slow_momentum_buffer"].lerp_(
+            step.unclipped, step.gradient_share(BETA)
+        )
         factor = step.ramp * slow_factor(step.settings)
         # The mean has the sum's direction, and cannot overflow.
         return directions.lerp_(average, factor / (1 + factor))

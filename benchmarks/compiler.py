@@ -39,6 +39,9 @@ def main() -> None:
         for depth in (2,) if dry_run else (1000, 10_000):
             arguments = ["compile", GPT, f"-Ddepth={depth}", "-o", f"{folder}/gpt"]
             commands[f"compiling it at depth {depth}"] = arguments, 0
+        deep = ["explain", GPT, f"-Ddepth={2 if dry_run else 1000}"]
+        commands["`explain` at depth 1000"] = deep, 0
+        commands["the same with `--json`, which has every bound"] = [*deep, "--json"], 0
         for number, (name, source) in enumerate(OVERSIZED.items()):
             (spec := Path(folder, f"{number}.mod")).write_text(f"input x: float[8]\n{source}")
             commands[f"refusing {name}"] = ["check", str(spec)], 1

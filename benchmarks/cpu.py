@@ -31,7 +31,7 @@ def race(package: ModuleType, contenders: Sequence[Contender], steps: int) -> li
     optimizers = [each.build(model) for each, model in zip(contenders, models, strict=True)]
     firsts = [seconds(optimizer.step, CPU) for optimizer in optimizers]
     qualities = list(map(first_step_quality, contenders, models))
-    too_slow = max(1.0, 3 * firsts[0])  # To repeat: bfloat16 products crawl on many CPUs.
+    too_slow = max(1.0, 3 * min(firsts))  # To repeat: bfloat16 products crawl on many CPUs.
     totals = [0.0] * len(contenders)
     for _, (n, optimizer) in itertools.product(range(steps), enumerate(optimizers)):
         totals[n] += firsts[n] if firsts[n] > too_slow else seconds(optimizer.step, CPU)

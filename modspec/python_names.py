@@ -20,6 +20,7 @@ IMPORTS = {
         "Gain",
         "Linear",
     ),
+    "._runtime.nn.matvec": ("speed_up_decoding",),
     "._runtime.nn.model": ("NormedModel",),
     "._runtime.nn.padding": ("masked_mean", "zero_padding"),
     "._runtime.nn.sequence": ("CausalConv1d", "Positions", "TimeConv1d"),

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from support import ROOT, check
+from test_architectures import tiny_llama
 
 BENCHMARKS = ROOT / "benchmarks"
 
@@ -140,6 +141,16 @@ def test_the_suite(script, tmp_path):
 
 def test_the_long_run(script):
     assert script("long_run.py", "--steps=2").count("| modspec |") == 2
+
+
+def test_the_building_benchmark(script):
+    assert "\n| 3 | " in script("building.py", "--width=64", "--depth=1")
+
+
+def test_the_decoding_benchmark(script, tmp_path):
+    tiny_llama().save_pretrained(tmp_path)
+    rows = script("decoding.py", tmp_path, "--tokens=2").splitlines()[-4:]
+    assert [row.endswith("| yes |") for row in rows[:3]] == [True] * 3
 
 
 def test_the_attention_benchmark(script):

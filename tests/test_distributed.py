@@ -502,6 +502,16 @@ def test_a_model_sharded_on_meta_starts_as_any_other(layout, ranks, on):
     assert_all_equal(on(ranks, trained_from_meta, layout), expected)
 
 
+def started_as_if_large(package, layout):
+    with mock.patch.multiple(package._runtime.linalg.orthogonal, _BLOCK=2, _LARGE_ELEMENTS=1):
+        return (trained if layout == "single" else trained_from_meta)(package, layout)
+
+
+def test_only_the_first_rank_draws_a_large_matrix(on):
+    [expected] = on(1, started_as_if_large, "single")
+    assert_all_equal(on(2, started_as_if_large, "fsdp"), expected)
+
+
 def trained_as_a_copy(package):
     model, optimizer = copy.deepcopy(built(package, "ddp"))
     train(model, optimizer, range(3))

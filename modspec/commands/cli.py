@@ -1,6 +1,7 @@
 """The `modspec` command. Exit status: 0 accepted, 1 the spec has errors, 2 a wrong call."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -16,6 +17,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # A deep model is a great many small objects, and the collector would keep walking them all.
+    gc.set_threshold(100_000)
     options = _parser().parse_args(arguments)
     try:
         status = _run(options)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from modspec import ir
-from modspec.analysis.bounds.certificate import FIRST_ORDER, Slack, certify, loosest
+from modspec.analysis.bounds.certificate import FIRST_ORDER, Certificate, Slack, certify, loosest
 from modspec.analysis.bounds.chain_rule import Bounds
 from modspec.analysis.bounds.sharpness import loss_smoothness, part_sharpness
 from modspec.analysis.bounds.wide import ratio, show
@@ -31,7 +31,10 @@ class Explanation:
     def __init__(self, report: Report, length: int) -> None:
         """`length` stands for each dynamic axis where operations are counted."""
         self._report, self._length = report, length
-        self._true = certify(report)
+
+    @cached_property
+    def _true(self) -> Certificate:
+        return certify(self._report)
 
     @cached_property
     def _nominal(self) -> Bounds:
@@ -126,11 +129,16 @@ class Explanation:
             f"{part.size:.3g}",
         )
 
+    def _are_bounds_useful(self) -> bool:
+        # A deep model's first-order bounds settle it, at a third of the work.
+        if max(certify(self._report, second_order=False).bounds) > _LARGEST_USEFUL:
+            return False
+        return bool(self._true.kinks) or max(self._true.bounds) <= _LARGEST_USEFUL
+
     def _bounds(self, every_bound: bool) -> list[str]:
-        report, true, kinks = self._report, self._true.bounds, self._true.kinks
-        largest = max(getattr(true, name) for name in (FIRST_ORDER if kinks else _MEANINGS))
-        if not every_bound and largest > _LARGEST_USEFUL:
+        if not (every_bound or self._are_bounds_useful()):
             return ["The worst-case bounds are too large to be of use; `--bounds` lists them."]
+        report, true, kinks = self._report, self._true.bounds, self._true.kinks
         nominal = self._nominal._replace(input=report.sensitivity, weights=1.0)
         rows: list[tuple[str, ...]] = [
             (_MEANINGS[name], show(getattr(nominal, name)), show(getattr(true, name)))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from modspec.analysis.bounds.certificate import model_bounds
 from modspec.analysis.bounds.chain_rule import Bounds, ChainRule, Range
+from modspec.analysis.circuit import PlannedWeight
 from modspec.analysis.report import Report
 from modspec.experiments.data import Batch
 from modspec.experiments.execution import Executor, Values, new_model, position_sizes, sizes
@@ -17,6 +18,7 @@ from modspec.experiments.execution import Executor, Values, new_model, position_
 InputNorm = Literal["l2", "linf"]
 
 _AT_ONCE = 256
+_FOR_EACH_WEIGHT = 8  # Examples. The work grows as the square of the depth.
 
 
 def _scaled_rounding(
@@ -93,18 +95,21 @@ class Trained:
         bound = model_bounds(self.report, chain, self.input_size(inputs)).weights
         influences = chain.influences(whole.outputs)
         exact = self._executor.run(whole, inputs)
+        few = {signal: value[:_FOR_EACH_WEIGHT] for signal, value in exact.items()}
+        positions = {step: at.start for step, at in self.report.circuit.single_steps()}
 
-        def measured(keys: Sequence[str]) -> float:
-            values = self._executor.run(whole, inputs, {key: rounded[key] for key in keys})
-            return (
-                sizes({s: values[s] - exact[s] for s in whole.outputs}, whole.outputs).max().item()
-            )
+        def measured(weights: Sequence[PlannedWeight], before: Values) -> float:
+            """What comes before the first use of these weights is not computed again."""
+            rest = whole._replace(start=min(positions[weight.uses[0]] for weight in weights))
+            after = self._executor.run(rest, before, {w.key: rounded[w.key] for w in weights})
+            changes = {signal: after[signal] - before[signal] for signal in whole.outputs}
+            return sizes(changes, whole.outputs).max().item()
 
         alone = {
-            w.key: Change(influences[w.path] * ranges[w.path].step, measured([w.key]))
+            w.key: Change(influences[w.path] * ranges[w.path].step, measured([w], few))
             for w in self.report.weights
         }
-        return Change(bound, measured(list(rounded))), alone
+        return Change(bound, measured(self.report.weights, exact)), alone
 
     def _norm(self, key: str, tensor: Tensor) -> float:
         weight = self._plan[key]

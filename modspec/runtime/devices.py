@@ -62,6 +62,11 @@ def working_dtype(weight: Tensor) -> torch.dtype:
     return torch.promote_types(weight.dtype, torch.float32)
 
 
+def rounds_products(device: torch.device) -> bool:
+    """Whether the user has let float32 products be rounded, in a way that cannot be undone here."""
+    return device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
 def in_float64(tensor: Tensor) -> Tensor:
     """A copy for exact work, on the CPU unless it is on CUDA: Apple's GPUs have no float64."""
     return tensor.to(tensor.device if tensor.is_cuda else "cpu").to(torch.float64, copy=True)

@@ -44,9 +44,9 @@ def model_bounds(report: Report, chain: ChainRule, input_size: float = 1.0) -> B
     return chain.run(report.circuit.steps(whole), sizes, whole.outputs)
 
 
-def certify(report: Report, *, nominal: bool = False) -> Certificate:
+def certify(report: Report, *, nominal: bool = False, second_order: bool = True) -> Certificate:
     """With `nominal`, the same figures from the nominal constants, which are no bounds."""
-    chain = ChainRule(planned_ranges(report), lambda _: nominal)
+    chain = ChainRule(planned_ranges(report), lambda _: nominal, second_order=second_order)
     bounds = model_bounds(report, chain)
     kinks = {kink.span: kink for kink in chain.kinks.values()}
     return Certificate(bounds, tuple(kinks.values()))

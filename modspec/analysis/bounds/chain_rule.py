@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from modspec import ir
-from modspec.analysis.bounds.wide import Wide
+from modspec.analysis.bounds.wide import Wide, exact
 from modspec.analysis.circuit import Path, Signal, Step
 from modspec.primitives.base import Bond, Constants, Operand
 
@@ -79,7 +79,7 @@ class ChainRule:
             return xs[0]
         if not isinstance(node, ir.Apply):
             gains = step.sensitivities if self._is_nominal(step) else [step.factor] * len(xs)
-            size = sum(x.size * gain for x, gain in zip(xs, gains, strict=True))
+            size = sum((x.size * gain for x, gain in zip(xs, gains, strict=True)), _ZERO)
             return self._through(step, xs, Constants(size, tuple(gains)))
         if not isinstance(bond := node.primitive, Bond):
             return self._atom(step, xs[0])
@@ -92,17 +92,19 @@ class ChainRule:
     def _through(self, step: Step, xs: Sequence[Bounds], constants: Constants) -> Bounds:
         """The chain rule."""
         self._gains.append((step, constants.sensitivities))
-        pairs = list(zip(xs, constants.sensitivities, strict=False))
-        fields = range(1, 6 if self._second_order else 3)
-        found = Bounds(Wide(constants.size), *(sum(x[f] * g for x, g in pairs) for f in fields))
+        sums = [_ZERO] * (5 if self._second_order else 2)
+        for x, gain in zip(xs, constants.sensitivities, strict=False):
+            sums = [total + part * gain for total, part in zip(sums, x[1:], strict=False)]
+        found = Bounds(_wide(constants.size), *sums)
         if not (self._second_order and constants.curvature):
             return found
         alpha, beta, gamma = found[3:]
         for x, row in zip(xs, constants.curvature, strict=False):
             for y, bend in zip(xs, row, strict=False):
-                alpha += x.weights * y.weights * bend
-                beta += x.weights * y.input * bend
-                gamma += x.input * y.input * bend
+                if exact(bend):
+                    alpha += x.weights * y.weights * bend
+                    beta += x.weights * y.input * bend
+                    gamma += x.input * y.input * bend
         return found._replace(alpha=alpha, beta=beta, gamma=gamma)
 
     def _atom(self, step: Step, x: Bounds) -> Bounds:
@@ -123,9 +125,13 @@ class ChainRule:
                     size=x.size * w,
                     input=x.input * w,
                     weights=x.weights * w + x.size * s,
-                    alpha=x.alpha * w + x.weights * (2 * s),
-                    beta=x.beta * w + x.input * s,
+                    alpha=x.alpha * w + x.weights * (2 * s) if self._second_order else _ZERO,
+                    beta=x.beta * w + x.input * s if self._second_order else _ZERO,
                     gamma=x.gamma * w,
                 )
         self._gains.append((step, (gain,)))
         return x
+
+
+def _wide(number: float) -> Wide:
+    return number if isinstance(number, Wide) else Wide(number)

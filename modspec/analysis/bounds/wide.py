@@ -20,16 +20,23 @@ class Wide(float):
     exact: Decimal
 
     def __new__(cls, value: float | Decimal) -> Self:
-        number = super().__new__(cls, value)
-        number.exact = value if isinstance(value, Decimal) else exact(value)
+        number = float.__new__(cls, value)
+        number.exact = value if type(value) is Decimal else exact(value)  # type: ignore[arg-type]
         return number
 
+    # Most terms of the chain rule are 0 and most factors 1, and decimals are slow.
     def __add__(self, other: float) -> "Wide":
-        return Wide(_CONTEXT.add(self.exact, exact(other)))
+        if type(other) is not Wide:
+            return Wide(_CONTEXT.add(self.exact, Decimal(other))) if other else self
+        if not (self.exact and other.exact):
+            return self if self.exact else other
+        return Wide(_CONTEXT.add(self.exact, other.exact))
 
     def __mul__(self, other: float) -> "Wide":
+        if not self.exact or (other == 1 and type(other) is not Wide):
+            return self
         factor = exact(other)
-        return Wide(_CONTEXT.multiply(self.exact, factor) if self.exact and factor else 0.0)
+        return Wide(_CONTEXT.multiply(self.exact, factor) if factor else factor)
 
     def __pow__(self, other: float) -> "Wide":  # type: ignore[override]
         return Wide(_CONTEXT.power(self.exact, exact(other)))

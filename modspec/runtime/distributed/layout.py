@@ -107,6 +107,11 @@ def whole(tensor: Tensor) -> Tensor:
     return tensor.full_tensor() if is_distributed(tensor) else tensor
 
 
+def is_source_of(weight: Tensor) -> bool:
+    """Whether `assign_whole_` takes this rank's value."""
+    return not (is_distributed(weight) and any(weight.device_mesh.get_coordinate() or ()))
+
+
 @torch.no_grad()
 def assign_whole_(weight: Tensor, value: Tensor) -> None:
     """Set a weight that may be sharded. The first rank's value wins."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..devices import tuning_for
+from ..devices import rounds_products, tuning_for
 from .newton_schulz import on_short_side
 from .panels import panel_gram, panel_product
 from .scaling import divisor, lengths, peaks, plus_identity_, unit_rows_
@@ -38,7 +38,7 @@ def confine_(matrices: Tensor, confinement: Confinement) -> Tensor:
         for each in (confinement.limits, confinement.reaches)
     )
     x = matrices.flatten(0, 1)
-    if x.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32":
+    if rounds_products(x.device):
         x, limit, reach = x.double(), limit.double(), reach.double()
     # No norm is below the largest entry, so this changes only what is far outside.
     shrink = (peaks(x, (1, 2)) / (2 * limit)).clamp_(min=1)

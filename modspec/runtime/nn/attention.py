@@ -27,16 +27,28 @@ def rope(
     x: Tensor, mask: Tensor | None = None, cache: CacheScope = NO_CACHE, base: float = 10000
 ) -> Tensor:
     """Rotate channel i with channel i + width/2, by position · base^(-2i/width) radians."""
+    if mask is None:
+        key = base, x.shape[-2:], x.dtype, x.device
+        cos, sin = cache.shared(key, lambda: _rotations(x, None, cache, base))
+    else:
+        cos, sin = _rotations(x, mask, cache, base)
+    a, b = x.chunk(2, -1)
+    return torch.addcmul(x * cos, torch.cat([b, a], -1), sin)
+
+
+def _rotations(
+    x: Tensor, mask: Tensor | None, cache: CacheScope, base: float
+) -> tuple[Tensor, ...]:
+    """The cosines and sines of each channel's angle, which is negative in the first half."""
     # No table is kept: a buffer would hold garbage after `to_empty`, and be rounded by `half`.
     dtype = torch.promote_types(x.dtype, torch.float32)
     half = x.shape[-1] // 2
     frequencies = base ** (torch.arange(half, dtype=dtype, device=x.device) / -half)
     positions = positions_of(x.shape[-2], mask, cache, x.device)
-    angles = (positions[:, None] if mask is None else lined_up(positions, x)) * frequencies
+    positions = positions[:, None] if mask is None else lined_up(positions, x)
+    angles = positions * torch.cat([-frequencies, frequencies])
     # Stacking makes torch.compile work the table out once, and not again for every head.
-    cos, sin = torch.stack([angles.cos(), angles.sin()]).to(x.dtype)
-    a, b = x.chunk(2, -1)
-    return torch.cat([a * cos - b * sin, a * sin + b * cos], -1)
+    return torch.stack([angles.cos(), angles.sin()]).to(x.dtype).unbind()
 
 
 def attend(

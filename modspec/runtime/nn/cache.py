@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from .history import History
 
+Value = TypeVar("Value")
 Path = tuple[Hashable, ...]
 """The way from the model to one use of a layer."""
 
@@ -73,8 +74,14 @@ class Cache:
 class CacheScope:
     """One layer's place in one call. Without a cache, it keeps nothing."""
 
-    def __init__(self, old: Cache | None = None, new: Cache | None = None, path: Path = ()) -> None:
-        self._old, self._new, self._path = old, new, path
+    def __init__(
+        self,
+        old: Cache | None = None,
+        new: Cache | None = None,
+        path: Path = (),
+        shared: dict[Hashable, Any] | None = None,
+    ) -> None:
+        self._old, self._new, self._path, self._shared = old, new, path, shared
         self.start = old.length if old else 0
         """How many positions came before this call's."""
 
@@ -95,10 +102,14 @@ class CacheScope:
             raise ValueError(
                 "an input that the cache took to be fixed has changed; start a new one"
             )
-        return CacheScope(cache, new)
+        return CacheScope(cache, new, (), {})
 
     def __getitem__(self, step: Hashable) -> "CacheScope":
-        return CacheScope(self._old, self._new, (*self._path, step)) if self._old else self
+        return (
+            CacheScope(self._old, self._new, (*self._path, step), self._shared)
+            if self._old
+            else self
+        )
 
     def extended(
         self, tensors: Sequence[Tensor], mask: Tensor | None, reach: int | None, *, is_small: bool
@@ -125,6 +136,14 @@ class CacheScope:
             if self._old and self.start
             else None
         )
+
+    def shared(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """What several layers of one call would each compute alike."""
+        if self._shared is None or torch.compiler.is_compiling():
+            return compute()
+        if key not in self._shared:
+            self._shared[key] = compute()
+        return cast(Value, self._shared[key])
 
     def once(self, layer: Callable[..., Any]) -> Callable[..., Any]:
         """For a layer, such as an encoder's, whose inputs stay the same while a sequence grows."""

@@ -3,8 +3,9 @@
 from typing import cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from .matvec import linear
 
 
 def patches(image: Tensor, height: int, width: int) -> Tensor:
@@ -24,7 +25,7 @@ def unembed(x: Tensor, table: nn.Module) -> Tensor:
         from torch.distributed.tensor import DTensor, Partial
 
         weight = cast(DTensor, weight).to_local(grad_placements=[Partial()])
-    return F.linear(x / x.shape[-1], weight)
+    return linear(x / x.shape[-1], weight)
 
 
 def full_precision(x: Tensor) -> Tensor:

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..devices import working_dtype
-from ..distributed.layout import assign_whole_
+from ..devices import stated_precision, working_dtype
+from ..distributed.layout import assign_whole_, is_source_of
+from ..linalg.orthogonal import haar, is_large, mixed_identity
 from ..linalg.scaling import unit_rows_
 from ..norms import PerTap, Spectral
 
@@ -26,18 +27,26 @@ class Started(nn.Module):
 def _start_orthogonal_(weight: Tensor, bias: Tensor | None, norm: Spectral, start: float) -> None:
     if weight.is_meta:
         return
-    noise = norm.matrices(_gaussian_like(weight)[None])
-    noise = noise.cpu() if noise.is_mps else noise  # It may have no QR.
-    tall = noise.shape[-2] > noise.shape[-1]
-    # `linalg.qr` would start threads even for a tiny matrix, and a forked process then hangs.
-    triangle, reflectors = torch.geqrf(noise if tall else noise.mT)
-    basis = torch.linalg.householder_product(triangle, reflectors)
-    # With QR's own choice of signs the basis would not be uniformly distributed.
-    basis = basis * torch.where(triangle.diagonal(dim1=-2, dim2=-1) < 0, -1, 1).unsqueeze(-2)
-    unit = norm.from_matrices(basis if tall else basis.mT, (1, *weight.shape))[0]
-    assign_whole_(weight, start * (norm.radius(weight.shape) * unit))
+    matrices = norm.matrices(torch.empty(1, *weight.shape, device="meta"))
+    if is_large(*matrices.shape[2:]):
+        basis = _mixed(weight, *matrices.shape[1:])
+    else:
+        basis = haar(norm.matrices(_gaussian_like(weight)[None]))
+    unit = norm.from_matrices(basis, (1, *weight.shape))[0]
+    assign_whole_(weight, unit.mul_(start * norm.radius(weight.shape)))
     if bias is not None:
         nn.init.zeros_(bias)
+
+
+def _mixed(weight: Tensor, count: int, rows: int, columns: int) -> Tensor:
+    # Every rank draws the seed, which keeps their generators in step, but only one does the work.
+    random = torch.Generator().manual_seed(int(torch.randint(2**62, (), device="cpu")))
+    dtype, device = working_dtype(weight), weight.device
+    if not is_source_of(weight):
+        return torch.empty(1, count, rows, columns, dtype=dtype, device=device)
+    with stated_precision(device):
+        drawn = [mixed_identity(rows, columns, dtype, device, random) for _ in range(count)]
+    return (torch.stack(drawn) if count > 1 else drawn[0][None])[None].to(dtype)
 
 
 class Linear(Started, nn.Linear):
@@ -81,7 +90,7 @@ class Embedding(Started, nn.Embedding):
 
     def reset_parameters(self) -> None:
         rows = unit_rows_(_gaussian_like(self.weight))
-        assign_whole_(self.weight, self.start * (math.sqrt(self.embedding_dim) * rows))
+        assign_whole_(self.weight, rows.mul_(self.start * math.sqrt(self.embedding_dim)))
 
 
 class BiasedEmbedding(Embedding):

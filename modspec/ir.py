@@ -6,12 +6,17 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, Self
 
+from pydantic import ConfigDict, SkipValidation
+
 from modspec.diagnostics import Span
-from modspec.primitives.base import Atom, AtomWeight, Primitive
+from modspec.formulas import Formula
+from modspec.primitives.base import Atom, AtomWeight, Layer, Primitive
 from modspec.shapes import Frozen, Shape, TensorType
 
 
 class Node(Frozen):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
     span: Span
     input: Shape
     output: Shape
@@ -38,6 +43,11 @@ class Node(Frozen):
     def weight_count(self) -> int:
         """The numbers in the weights that it owns: frozen ones too, but not shared ones."""
         return sum(copies * part.weight_count for copies, part in self.counted_parts())
+
+    @cached_property
+    def has_layers(self) -> bool:
+        """Whether it owns weights or buffers, and so needs a place in the `state_dict`."""
+        return any(part.has_layers for part in self.parts)
 
     @cached_property
     def unrolled_parts(self) -> int:
@@ -93,7 +103,26 @@ class Read(Node):
 class Apply(Node):
     primitive: Primitive
     mask: Read | None = None
-    """Of its input's padding. It changes no size or bound, so it is not among the inputs."""
+    """Its input's padding, documents or experts. That changes no bound, so is not an input."""
+    reals: SkipValidation[tuple[tuple[str, Fraction], ...]] = ()
+    """The arguments that the primitive holds as floats, with their formulas."""
+
+    @property
+    def layer(self) -> Layer:
+        assert isinstance(self.primitive, Layer)
+        return self.primitive
+
+    @property
+    def mask_keyword(self) -> str:
+        """What the runtime calls `mask`."""
+        assert self.mask is not None
+        return (
+            "chosen" if self.mask.output[0].kind == "index" else self.mask.output[0].declared_kind
+        )
+
+    @cached_property
+    def has_layers(self) -> bool:
+        return isinstance(self.primitive, Layer)
 
     @cached_property
     def needs(self) -> tuple["Read | Shared", ...]:
@@ -127,7 +156,7 @@ class Sum(Node):
 class Repeat(Node):
     """`counts[i]` copies of each `parts[i]` in turn. A copy that changes the shape stands alone."""
 
-    counts: tuple[int, ...]
+    counts: SkipValidation[tuple[int, ...]]
 
     @cached_property
     def mass(self) -> float:
@@ -170,7 +199,7 @@ class Wrapper(Node):
 
 
 class Scaled(Wrapper):
-    factor: Fraction
+    factor: SkipValidation[Fraction]
 
 
 class Labelled(Wrapper):
@@ -184,6 +213,10 @@ class Call(Wrapper):
     is_argument: bool = False
     recursion: str | None = None
     """If the module can call itself: the first name among the modules that call one another."""
+    numbers: SkipValidation[tuple[Formula, ...]] = ()
+    """Its arguments that are numbers, under their names."""
+    words: tuple[str, ...] = ()
+    """The modules that it is given, and the arguments that are true."""
 
 
 class Copy(Wrapper):
@@ -212,6 +245,10 @@ class Shared(Wrapper):
         return 0
 
     @cached_property
+    def has_layers(self) -> bool:
+        return False
+
+    @cached_property
     def needs(self) -> tuple["Read | Shared", ...]:
         given = dict(self.masks)
         return (self, *_distinct(filter(None, (given.get(n.name, n) for n in self.body.needs))))
@@ -236,7 +273,7 @@ class WithSensitivity(Wrapper):
 class Model(Frozen):
     name: str
     span: Span
-    params: tuple[tuple[str, bool | Fraction], ...]
+    params: SkipValidation[tuple[tuple[str, bool | Fraction], ...]]
     inputs: tuple[tuple[str, TensorType], ...]
     """The first is what `body` is fed."""
     body: Node

@@ -7,22 +7,29 @@ from collections.abc import Container
 IMPORTS = {
     "typing": ("cast",),
     "torch": ("Tensor", "nn"),
-    "._runtime.nn.attention": ("attend", "merge_heads", "rope", "split_heads"),
+    "._runtime.nn.attention": ("attend", "merge_heads", "split_heads"),
+    "._runtime.nn.batch_norm": ("BatchNorm",),
     "._runtime.nn.cache": ("NO_CACHE", "Cache", "CacheScope"),
-    "._runtime.nn.functional": ("all_channels", "full_precision", "patches", "softcap", "unembed"),
-    "._runtime.nn.inputs": ("check_inputs",),
-    "._runtime.nn.layers": (
-        "Bias",
-        "BiasedEmbedding",
-        "Conv1d",
-        "Conv2d",
-        "Embedding",
-        "Gain",
-        "Linear",
+    "._runtime.nn.experts": ("ExpertLinear", "choose", "combine", "dispatch"),
+    "._runtime.nn.functional": (
+        "all_channels",
+        "append",
+        "broadcast",
+        "full_precision",
+        "mix",
+        "patches",
+        "similarity",
+        "softcap",
+        "unembed",
+        "unpatches",
     ),
+    "._runtime.nn.inputs": ("check_inputs",),
+    "._runtime.nn.layers": ("Bias", "BiasedEmbedding", "Gain", "Learned"),
     "._runtime.nn.matvec": ("speed_up_decoding",),
     "._runtime.nn.model": ("NormedModel",),
-    "._runtime.nn.padding": ("masked_mean", "zero_padding"),
+    "._runtime.nn.padding": ("masked_mean", "select", "zero_padding"),
+    "._runtime.nn.recurrence": ("GRU", "scan"),
+    "._runtime.nn.rotary": ("Stretch", "rope"),
     "._runtime.nn.sequence": ("CausalConv1d", "Positions", "TimeConv1d"),
     ".plan": ("PARALLELISM", "WEIGHTS"),
 }
@@ -44,6 +51,14 @@ GLOBALS = frozenset(
     }  # Linters refuse the last three as ambiguous.
     | set(keyword.kwlist)
 )
+
+NOT_FOR_MODELS = GLOBALS - {
+    name
+    for module, names in IMPORTS.items()
+    if module.startswith("._runtime") and not module.endswith((".cache", ".model"))
+    for name in names
+}
+"""A model may take the name of a function or a layer, which is then imported under another."""
 
 ATTRIBUTES = frozenset(keyword.kwlist) | frozenset(
     """

@@ -1,9 +1,9 @@
 """The types of the values that flow through a model."""
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SkipValidation
 
 Kind = Literal["float", "image", "index", "mask"]
 Axis = int | str
@@ -14,13 +14,29 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
+class Routing(NamedTuple):
+    value: str
+    """The name of the value that holds each token's choices of expert."""
+    experts: int
+
+
 class TensorType(Frozen):
     """One example's tensor. The batch axis is left out."""
 
     kind: Kind
-    axes: tuple[Axis, ...]
+    axes: SkipValidation[tuple[Axis, ...]]
+    """Not validated, which would turn each `formulas.Size` into a plain `int`."""
     has_heads: bool = False
     """Whether the last three axes are heads, time and channels."""
+
+    is_packed: bool = False
+    """Whether, as a mask, it numbers the documents of a sequence."""
+    routing: SkipValidation[Routing | None] = None
+    """Inside `Experts`, where the axis before the channels is that of a token's choices."""
+
+    @property
+    def declared_kind(self) -> str:
+        return "documents" if self.is_packed else self.kind
 
     @property
     def channels(self) -> int:
@@ -37,7 +53,7 @@ class TensorType(Frozen):
     def time(self) -> Axis | None:
         """The axis that a mask would cover, if it has one."""
         if self.kind == "float":
-            return self.axes[-2] if len(self.axes) > 1 else None
+            return self.axes[-2] if len(self.axes) > 1 and not self.routing else None
         has_one = len(self.axes) == 2 if self.kind == "image" else self.axes
         return self.axes[-1] if has_one else None
 
@@ -52,7 +68,8 @@ class TensorType(Frozen):
 
     def __str__(self) -> str:
         axes = ", ".join(f"?{axis}" if isinstance(axis, str) else str(axis) for axis in self.axes)
-        return f"{self.kind}[{axes}]" + (" in heads" if self.has_heads else "")
+        where = " in heads" * self.has_heads + " among experts" * bool(self.routing)
+        return f"{self.declared_kind}[{axes}]{where}"
 
 
 Shape = tuple[TensorType, ...]

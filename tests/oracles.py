@@ -4,6 +4,7 @@ import math
 import pkgutil
 
 import torch
+import torch.nn.functional as F
 
 from modspec import ir
 
@@ -12,6 +13,8 @@ def example_input(tensor_type, batch=2, time=5):
     shape = [batch, *(time if isinstance(axis, str) else axis for axis in tensor_type.axes)]
     if tensor_type.kind == "index":
         return torch.randint(7, shape)
+    if tensor_type.is_packed:
+        return (torch.rand(shape) < 0.3).cumsum(-1)
     if tensor_type.kind == "mask":
         return (torch.rand(shape) < 0.7).index_fill(-1, torch.tensor(0), True)
     return torch.randn(shape, dtype=torch.float64)
@@ -41,6 +44,12 @@ def interpret(node, inputs, weights, named, path):
             return interpret(node.body, inputs, weights, named, (node.name,))
         case ir.Apply():
             own = {w.name: weights[".".join(map(str, (*path, w.name)))] for w in node.weights}
+            if node.primitive.name == "BatchNorm":
+                names = ("running_mean", "running_var")
+                own = {name: weights[".".join(map(str, (*path, name)))] for name in names}
+                return (primitive(node.primitive, node.input[0], *inputs, **own),)
+            if node.mask and node.mask.output[0].kind == "index":
+                return (by_expert(*inputs, *named[node.mask.name], **own),)
             if node.mask:
                 return (masked(node.primitive, node.input[0], *named[node.mask.name], inputs, own),)
             return (primitive(node.primitive, node.input[0], *inputs, **own),)
@@ -72,6 +81,16 @@ def copies(repeat):
 def masked(p, input_type, mask, inputs, own):
     if p.name in ("Attend", "Mean"):
         return primitive(p, input_type, *inputs, mask)
+    if p.name in ("Scan", "GRU", "Select"):
+        rows = zip(*inputs, mask, strict=True)
+        alone = [
+            primitive(p, input_type, *(x[None, kept] for x in xs), **own)[0] for *xs, kept in rows
+        ]
+        if p.name == "Select":
+            return torch.stack(alone)
+        # Padding holds the state of the last real position before it.
+        counts = mask.cumsum(1)
+        return torch.stack([F.pad(y, (0, 0, 1, 0))[n] for y, n in zip(alone, counts, strict=True)])
     (x,) = inputs
     if p.name == "Conv1d" and not p.causal:
         return primitive(p, input_type, x * mask[..., None], **own)
@@ -84,7 +103,48 @@ def masked(p, input_type, mask, inputs, own):
     return primitive(p, input_type, x, positions=(mask.cumsum(1) - 1).clamp(min=0), **own)
 
 
-def primitive(p, input_type, x, *others, weight=None, bias=None, positions=None):
+def by_expert(x, chosen, weight, bias=None):
+    """Here a routed tensor keeps each token's rows in its own place."""
+    return (weight[chosen] @ x[..., None])[..., 0] + (0 if bias is None else bias[chosen])
+
+
+def routing(p, x, *others):
+    match type(p).__name__:
+        case "Choose":
+            return x.argsort(dim=-1, descending=True)[..., : p.active]
+        case "Dispatch":
+            return torch.stack([x] * others[0].shape[-1], -2)
+    logits, chosen = others
+    gates = logits.softmax(-1).gather(-1, chosen)
+    gates = gates / gates.sum(-1, keepdim=True) if p.normalize else gates
+    return (gates[..., None] * x).sum(-2)
+
+
+def recurrence(update, width, *sequences):
+    states = [torch.zeros(*sequences[0].shape[:-2], width, dtype=sequences[0].dtype)]
+    for now in zip(*(x.unbind(-2) for x in sequences), strict=True):
+        states.append(update(states[-1], *now))
+    return torch.stack(states[1:], -2)
+
+
+def gru(p, x, weight_ih_l0, weight_hh_l0, bias_ih_l0=0, bias_hh_l0=0):
+    def update(state, now):
+        a, b, c = (now @ weight_ih_l0.T + bias_ih_l0).chunk(3, -1)
+        d, e, f = (state @ weight_hh_l0.T + bias_hh_l0).chunk(3, -1)
+        return torch.lerp((c + (a + d).sigmoid() * f).tanh(), state, (b + e).sigmoid())
+
+    return recurrence(update, p.width, x)
+
+
+def expanded(x, like):
+    """To a shape whose channels are last."""
+    like = like if like.is_floating_point() else like[..., None]
+    while x.dim() < like.dim():
+        x = x[:, None]
+    return x + torch.zeros(*like.shape[:-1], like.shape[-1] if x.shape[-1] == 1 else 1)
+
+
+def primitive(p, input_type, x, *others, weight=None, bias=None, positions=None, **more):
     channel = 1 if input_type.kind == "image" else -1
     match p.name:
         case "Linear":
@@ -157,7 +217,57 @@ def primitive(p, input_type, x, *others, weight=None, bias=None, positions=None)
         case "Dropout":
             return x
         case "Custom":
-            return pkgutil.resolve_name(p.path)(x)
+            return pkgutil.resolve_name(p.path)(x, *others)
+        case "Sin":
+            return x.sin()
+        case "Exp":
+            return x.exp()
+        case "Offset":
+            return x + p.value
+        case "Parameter":
+            return torch.stack([weight] * len(x))
+        case "Select":
+            return x[:, p.index]
+        case "Slice":
+            return x.movedim(channel, -1)[..., p.start : p.stop].movedim(-1, channel)
+        case "Chunk":
+            return x.tensor_split(p.count, channel)[p.index]
+        case "Append":
+            return torch.cat([each.view(len(x), -1, x.shape[-1]) for each in (x, *others)], 1)
+        case "Expand":
+            return expanded(x, others[0])
+        case "Dot" if p.across_batch or x.dim() == 3:
+            return (x[..., :, None, :] * others[0][..., None, :, :]).mean(-1, keepdim=True)
+        case "Dot":
+            return (x * others[0]).mean(-1, keepdim=True)
+        case "Mix" if others[0].is_floating_point():
+            return (others[0] * x[:, None]).sum(2)
+        case "Mix":
+            edges = others[0][..., None]
+            return (edges * x[:, None]).sum(2) / edges.sum(2).clamp(min=1)
+        case "Unpatches":
+            rows, sizes = (
+                p.rows or math.isqrt(x.shape[1]),
+                per_axis(p.size, torch.empty(0, 0, 0, 0)),
+            )
+            sides = rows * sizes[0], x.shape[1] // rows * sizes[1]
+            return F.fold(x.mT, sides, sizes, stride=sizes)
+        case "GroupNorm":
+            variance, mean = torch.var_mean(
+                groups := x.reshape(len(x), p.groups, -1), -1, correction=0, keepdim=True
+            )
+            return ((groups - mean) / (variance + p.eps).sqrt()).view_as(x)
+        case "BatchNorm":
+            mean, variance = more.get("running_mean", 0), more.get("running_var", 0)
+            return ((x.movedim(channel, -1) - mean) / (variance + p.eps) ** 0.5).movedim(
+                -1, channel
+            )
+        case "Scan":
+            return recurrence(lambda h, v, z: v.lerp(h, z.sigmoid()), x.shape[-1], x, *others)
+        case "GRU":
+            return gru(p, x, **more)
+        case "Experts":
+            return routing(p, x, *others)
         case "Multiply":
             return x * others[0]
         case "Concat":
@@ -191,10 +301,15 @@ def windows(image, kernel, stride):
     return cut.flatten(image.dim())
 
 
-def attention(p, q, k, v, mask=None):
+def attention(p, q, k, v, *further):
+    further = [x for x in further if x is not None]
+    bias = next((x for x in further if x.is_floating_point()), None)
+    mask = next((x for x in further if x.dim() == 2), None)
     if q.dim() == 4:
         k, v = (each.repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
     logits = p.scale * q @ k.mT / q.shape[-1]
+    if bias is not None:
+        logits = logits + (bias.movedim(-1, 1) if q.dim() == 4 else bias[..., 0])
     kept = torch.ones(len(q), k.shape[-2], dtype=torch.bool) if mask is None else mask
     hidden = [
         [
@@ -219,7 +334,11 @@ def own_norm(report_weight, tensor):
         return tensor.square().mean(-1).sqrt().max().item()
     if norm.kind == "MaxAbs":
         return tensor.abs().max().item()
-    pieces = tensor.chunk(norm.slices)
+    pieces = [
+        each
+        for stack in (tensor if norm.batch_axes else [tensor])
+        for each in stack.chunk(norm.slices)
+    ]
     if norm.kind == "PerTap":
         taps = [tap for piece in pieces for tap in piece.flatten(2).unbind(2)]
         return tensor[0, 0].numel() * max(map(linear_norm, taps))

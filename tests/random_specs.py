@@ -8,20 +8,28 @@ from support import check
 SMOOTH = [
     "GELU", "GELU(tanh = true)", "SiLU", "Tanh", "Sigmoid", "Identity", "RMSNorm", "Bias", "Gain",
     "Rope", "RMSNorm(eps = 1)", "LayerNorm(eps = 0.5)", "Softmax", "Softcap(0.5)", "SquaredReLU",
-    "Dropout(0.1)", 'Custom("torch.sin", lipschitz = 1, curvature = 4)',
+    "Dropout(0.1)", 'Custom("torch.sin", lipschitz = 1, curvature = 4)', "Sin",
+    "Tanh >> Exp", "(1 - Identity)", "Identity * Broadcast(Linear(1))",
 ]  # fmt: skip
 KINKED = ["ReLU", "Abs"] * 4
 IMAGE_STAGES = [
     "Conv2d(4, (1, 3), padding = 1)", "Conv2d(4, 2, padding = 1, groups = 2, per_tap = true)",
     "Conv2d(6, 2, stride = 2, padding = 2, dilation = 2, bias = true)", "AvgPool(2)",
-    "Upsample(2)", "MaxPool(2, stride = 1)", "RMSNorm(eps = 1) >> Gain",
+    "Upsample(2)", "MaxPool(2, stride = 1)", "RMSNorm(eps = 1) >> Gain", "GroupNorm(2, eps = 1)",
+    "BatchNorm(eps = 1)",
+]  # fmt: skip
+IMAGE_ENDS = [
+    " >> Flatten >> Unflatten(2, 1)", " >> Transpose >> Mean", " >> Unpatches(2, rows = 1)",
+    " >> Linear(4) >> (Parameter(4), Identity) >> Append >> (Identity, Tanh) >> Dot",
 ]  # fmt: skip
 
 
 class Writer:
     """Each part maps [time, any width] to [time, the width asked for]."""
 
-    def __init__(self, seed, *, smooth=False, modifiers=None):
+    def __init__(self, seed, *, smooth=False, modifiers=None, routed=True):
+        """Routing makes the output jump, so no search of slopes can have it."""
+        self.routed = routed and not smooth
         self.random = random.Random(seed)
         self.smooth = smooth
         self.modifier_choices = modifiers or [
@@ -47,9 +55,9 @@ class Writer:
                 f"{' >> '.join(stages)} >> Patches(1) >> ",
                 "",
             )
-            end = self.random.choice([" >> Flatten >> Unflatten(2, 1)", " >> Transpose >> Mean"])
+            end = self.random.choice(IMAGE_ENDS)
         else:
-            end = self.random.choice(["", " >> Mean(mask = keep)"])
+            end = self.random.choice(["", " >> Mean(mask = keep)", " >> Select(-1, mask = keep)"])
         return self.source(input, start, " >> ".join(self.stages(2, depth)) + end)
 
     def source(self, input, start, body):
@@ -69,7 +77,7 @@ class Writer:
 
     def part(self, width, depth):
         kinds = [self.series, self.sum, self.repeat, self.module, self.attention, self.joined]
-        kinds += [self.let, self.shared]
+        kinds += [self.let, self.shared, self.recurrent, self.sliced] + [self.experts] * self.routed
         text = self.random.choice([self.atom, *kinds] if depth else [self.atom])(width, depth - 1)
         return f"({self.name()}: ({text}))" if self.random.random() < 0.4 else f"({text})"
 
@@ -124,6 +132,19 @@ class Writer:
         name = self.name()
         self.declarations.append(f"shared {name} = {self.part(width, depth)}")
         return f"Linear({width}) >> Repeat(2, Residual(1 / 2, {name})) >> {name}"
+
+    def recurrent(self, width, depth):
+        if not self.smooth and self.random.random() < 0.3:
+            return f"GRU({width}{self.modifiers()})"
+        return f"({self.part(width, depth)}, Linear({width})) >> Scan"
+
+    def sliced(self, width, _):
+        bond = self.random.choice(["Chunk(1, 2)", f"Slice(1, {width + 1})", "Split(2) >> Multiply"])
+        return f"Linear({2 * width}, heads = {self.random.choice([1, 2])}) >> {bond}"
+
+    def experts(self, width, _):
+        expert = f"Linear(4, bias = true) >> GELU >> Linear({width})"
+        return f"{self.name()}: Experts(3, {self.random.randint(1, 2)}, {expert}{self.modifiers()})"
 
     def attention(self, width, depth):
         heads = self.random.choice([1, 2])

@@ -39,7 +39,9 @@ def searched(source, **effort):
 
 
 def random_report(seed):
-    return random_spec(seed, depth=seed % 4 > 0, smooth=seed % 3 > 0, modifiers=BOUNDS)[1]
+    return random_spec(
+        seed, routed=False, depth=seed % 4 > 0, smooth=seed % 3 > 0, modifiers=BOUNDS
+    )[1]
 
 
 @pytest.mark.parametrize("seed", range(RANDOM_SPECS))
@@ -52,7 +54,7 @@ def test_no_search_beats_a_certified_bound(seed):
 def test_the_random_specs_cover_every_primitive():
     nodes = (node for seed in range(60) for node in random_report(seed).model.body.walk())
     used = {node.primitive.name for node in nodes if isinstance(node, ir.Apply)}
-    assert used == PRIMITIVES.keys() - {"Step"} | {"Unembed"}
+    assert used == PRIMITIVES.keys() - {"Step", "Mix"} | {"Unembed", "Offset"}
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def test_compiling_again_replaces_the_package(compiled):
     model = folder / "model.py"
     model.write_bytes(model.read_bytes().replace(b"\n", b"\r\n"))
     assert main(["compile", str(spec), "-D", "width=9"]) == 0
-    assert "Linear(8, 9, bias=False)" in model.read_text()
+    assert "WIDTH = 9" in model.read_text()
     assert sorted(path.name for path in spec.parent.iterdir()) == ["tiny", "tiny.mod"]
 
 

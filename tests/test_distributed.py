@@ -512,6 +512,31 @@ def test_only_the_first_rank_draws_a_large_matrix(on):
     assert_all_equal(on(2, started_as_if_large, "fsdp"), expected)
 
 
+NEWER = """
+input tokens: index[?time]
+model Net =
+    embed: Embed(7, 12) + Broadcast(Parameter(12))
+    >> blocks: Repeat(2, Identity + (BatchNorm >> moe: Experts(3, 2, Linear(12), balance = 0)))
+    >> memory: GRU(6)
+    >> head: Linear(1)
+"""
+
+
+def trained_with_buffers(_, path, layout):
+    torch.manual_seed(0)
+    package = loaded(path)
+    model = spread(package.Net(), layout)
+    train(model, package.NetOptimizer(model, lr=0.1), range(3))
+    return gathered(model.state_dict().values())
+
+
+@pytest.mark.parametrize("layout", ["ddp", "fsdp"])
+def test_batch_statistics_experts_and_recurrences_are_as_in_one_process(layout, on, spec_file):
+    path = spec_file(NEWER)
+    [expected] = on(1, trained_with_buffers, path, "single")
+    assert_all_equal(on(2, trained_with_buffers, path, layout), expected, 1e-3)
+
+
 def trained_as_a_copy(package):
     model, optimizer = copy.deepcopy(built(package, "ddp"))
     train(model, optimizer, range(3))

@@ -49,7 +49,7 @@ CASES = [
     (net("Linear(«true)"), "wrong-value", "whole number"),
     (net("Repeat(«-1, Linear(8))"), "wrong-value", "whole number from 0"),
     (net("Linear(2) >> «3"), "wrong-value", "must be a module"),
-    (net("Linear(2) + «3"), "wrong-value", "use `Bias`"),
+    (net("Linear(2) + «true"), "wrong-value", "add a number or another module"),
     (net("2 / «Linear(2)"), "wrong-value", "must be a number"),
     (net("«Linear(2) ** 2"), "wrong-value", "must be a number"),
     (net("«Residual(Linear(8), 1/2)"), "wrong-value", "`Residual(rate, branch)`"),
@@ -154,7 +154,7 @@ def test_an_error_shows_the_line_the_cause_and_a_fix():
         "  |  -------- the first term",
         "4 |   + Linear(2)",
         "  |     ^^^^^^^^^",
-        "  = help: make both shapes equal: nothing broadcasts",
+        "  = help: make both shapes equal, or write `Broadcast(…)` around the smaller",
     ]
 
 

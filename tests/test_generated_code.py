@@ -1,12 +1,16 @@
 """The package as text: tidy, deterministic, short at any depth, and free of modspec."""
 
+import copy
 import os
+import re
 import subprocess
 import sys
+import weakref
 
 import pytest
 import torch
 
+import modspec
 from modspec.driver import package_files
 from modspec.files import SpecFile, write_package
 from random_specs import random_spec
@@ -49,12 +53,63 @@ def test_the_model_reads_like_the_spec():
     model = package_files(check(GPT))["model.py"]
     for line in [
         "class Attention(nn.Module):",
-        'q = rope(split_heads(self.q(x), width=32), cache=past["rope"])',
-        'x = 0.875 * x + self.attn(x, past["attn"]) / 8',
-        "self.blocks = nn.ModuleList(Block() for _ in range(4))",
+        "def __init__(self, width: int, head_width: int) -> None:",
+        "self.q = nn.Linear(width, width, bias=False)",
+        'x = (1 - self.rate) * x + self.rate * self.attn(x, past["attn"])',
         "for index, block in enumerate(self.blocks):",
     ]:
         assert line in model
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.mod")), ids=lambda path: path.stem)
+def test_an_example_has_no_numbered_class_bare_factor_or_private_name(path):
+    model = package_files(SpecFile(path).check({}))["model.py"].split('"""', 2)[2]
+    assert not re.search(r"class \w*[a-z]\d+\(", model)
+    assert not re.search(r"\d\.\d+ \* x|\* unembed|(torch|nn|F)\.[\w.]*\b_", model)
+    assert max(map(len, model.splitlines())) <= 100
+
+
+def classes_in(source, **params):
+    return re.findall(
+        r"^class (\w+)", package_files(check(source, **params))["model.py"], re.MULTILINE
+    )
+
+
+def test_a_module_is_one_class_at_every_size_and_depth_of_recursion():
+    mlp = "module Mlp(hidden) = up: Linear(hidden) >> ReLU >> down: Linear(3)"
+    assert classes_in(net("a: Mlp(5) >> b: Mlp(7) >> c: Mlp(9)", before=mlp)) == ["Mlp", "Net"]
+    unet = (EXAMPLES / "unet.mod").read_text()
+    assert classes_in(unet, levels=6) == classes_in(unet, levels=3)
+
+
+def test_a_layer_that_is_passed_in_belongs_to_one_copy(load):
+    source = net(
+        "a: Repeat(2, Pair(Linear(8))) >> b: Repeat(2, Pair(Gain))",
+        before="module Pair(inner) = first: inner >> second: Linear(8)",
+    )
+    assert classes_in(source) == ["Pair", "Net"]
+    assert len(list(load(source).Net().parameters())) == 8
+
+
+def test_the_layers_are_torchs_own_and_tools_find_them():
+    model = modspec.load(EXAMPLES / "gpt.mod", depth=1).GPT()
+    assert (type(model.embed), type(model.head)) == (torch.nn.Embedding, torch.nn.Linear)
+    tokens = torch.randint(65, (2, 5))
+    with pytest.warns((DeprecationWarning, UserWarning)):
+        quantized = torch.ao.quantization.quantize_dynamic(model)
+    assert not any(type(layer) is torch.nn.Linear for layer in quantized.modules())
+    torch.testing.assert_close(quantized(tokens), model(tokens), atol=0.2, rtol=0)
+
+
+def test_a_deleted_model_is_freed_at_once(mixed):
+    weight = weakref.ref(copy.deepcopy(mixed.Net()).head.weight)
+    assert weight() is None
+
+
+@pytest.mark.parametrize("name", ["GRU", "Gain", "scan", "Linear"])
+def test_a_model_may_have_the_name_of_a_layer(name, load):
+    package = load(f"input x: float[3, 4] model {name} = GRU(4) >> (Gain, Tanh) >> Scan")
+    assert getattr(package, name)()(torch.randn(2, 3, 4)).shape == (2, 3, 4)
 
 
 def test_a_package_carries_only_the_runtime_that_it_uses():
@@ -65,11 +120,15 @@ def test_a_package_carries_only_the_runtime_that_it_uses():
     assert "_runtime/kernels/product.py" in unet
 
 
-def test_depth_1000_is_no_longer_than_depth_4():
-    shallow, deep = (package_files(check(GPT, depth=depth)) for depth in (4, 1000))
-    assert {name: text.count("\n") for name, text in deep.items()} == {
-        name: text.count("\n") for name, text in shallow.items()
-    }
+@pytest.mark.parametrize(
+    "path",
+    [SPECS / "gpt.mod", EXAMPLES / "gpt.mod", *sorted(SPECS.glob("ordinary/*.mod"))],
+    ids=str,
+)
+def test_depth_1000_is_no_longer_than_depth_4(path):
+    shallow, deep = (package_files(check(path.read_text(), depth=depth)) for depth in (4, 1000))
+    for name in ("model.py", "plan.py"):
+        assert deep[name].count("\n") <= shallow[name].count("\n")
 
 
 def test_output_does_not_depend_on_the_hash_seed(tmp_path):

@@ -13,7 +13,17 @@ from support import check, net
 
 SEQUENCE, IMAGE = "float[3, 8]", "image[4, 4, 6]"
 QKV = "(Identity, Linear(8), Linear(8))"
-ELEMENTWISE = ["ReLU", "Abs", "SiLU", "Tanh", "Sigmoid", "GELU", "GELU(tanh = true)", "Softcap(2)"]
+ELEMENTWISE = [
+    "ReLU",
+    "Abs",
+    "SiLU",
+    "Tanh",
+    "Sigmoid",
+    "GELU",
+    "GELU(tanh = true)",
+    "Softcap(2)",
+    "Sin",
+]
 # The stages before the primitive, the call under test, and the model's input.
 BONDS = [
     *(("Identity", call, SEQUENCE) for call in ELEMENTWISE),
@@ -34,6 +44,34 @@ BONDS = [
     ("(Identity, Conv2d(2, 1))", "Concat", IMAGE),
     *((QKV, f"Attend({given})", SEQUENCE) for given in ("", "true", "scale = 2", "window = 2")),
     ("(Heads(4), Linear(4) >> Heads(2), Linear(6) >> Heads(2))", "Attend(true, 1, 2)", SEQUENCE),
+    ("(Heads(2), Heads(2), Heads(2), (Identity, Tanh) >> Dot >> Linear(2))", "Attend", SEQUENCE),
+    *(("Identity", call, SEQUENCE) for call in ("Select(-2)", "Slice(1, 4)", "Chunk(1, 2)")),
+    ("Identity", "Chunk(0, 4)", IMAGE),
+    ("Identity", "Exp", "float[1]"),
+    ("Identity", "Unpatches((1, 2), rows = 3)", SEQUENCE),
+    ("(Mean, Identity)", "Append", SEQUENCE),
+    ("(Mean, Identity)", "Expand", SEQUENCE),
+    ("(Linear(1), Heads(2))", "Expand", SEQUENCE),
+    *(("(Identity, Linear(8))", "Dot", input) for input in (SEQUENCE, "float[8]")),
+    ("(Identity, Linear(8))", 'Custom("torch.sub", (1, 1))', SEQUENCE),
+]
+# Their worst cases need long sequences, or many positions and channels at once.
+LOOSE = [
+    ("Identity", "Exp", SEQUENCE),
+    ("Identity", "GroupNorm(2, eps = 0.5)", IMAGE),
+    ("Identity", "BatchNorm(eps = 0.5)", IMAGE),
+    ("(Identity, Linear(8))", "Scan", SEQUENCE),
+    (
+        "(Identity, Mean >> Linear(1) >> Broadcast(Identity, to = x) >> (Identity, Tanh) >> Dot)",
+        "Mix",
+        "float[1, 8]",
+    ),
+]
+WITH_OWN_TESTS = [
+    ("Identity", "GRU(5)", SEQUENCE),
+    ("Identity", "GRU(8, bias = false)", SEQUENCE),
+    ("Identity", "BatchNorm", SEQUENCE),
+    ("(Identity, Linear(8))", "Dot(across_batch = true)", "float[8]"),
 ]
 ATOMS = [
     ("Identity", "Linear(5)", SEQUENCE),
@@ -41,6 +79,9 @@ ATOMS = [
     ("Identity", "Linear(6, heads = 2, init = 0.5)", "float[8]"),
     ("Identity", "Embed(7, 4)", "index[3]"),
     ("Identity", "Embed(7, 4, bias = true, init = 0)", "index[]"),
+    ("Identity", "Parameter(4)", "index[3]"),
+    ("Identity", "Parameter(4, count = 2, init = 0.5)", SEQUENCE),
+    ("Identity", "Gain(init = 3)", SEQUENCE),
     ("Identity", "Positions(5, 4)", "index[3]"),
     ("Identity", "Positions(5, 4, init = 0.5)", SEQUENCE),
     *(("Identity", call, input) for call in ("Bias", "Gain(0.5)") for input in (SEQUENCE, IMAGE)),
@@ -79,10 +120,20 @@ def resized(x, tensor_type, target):
 
 
 def test_every_primitive_has_a_case():
-    assert {node_of(case).primitive.name for case in BONDS + ATOMS} == PRIMITIVES.keys() - {"Step"}
+    cases = BONDS + LOOSE + ATOMS + WITH_OWN_TESTS
+    assert {node_of(case).primitive.name for case in cases} == PRIMITIVES.keys() - {"Step"}
 
 
-@for_each([*BONDS, *ATOMS, ("Identity", "RMSNorm", SEQUENCE), ("Identity", "LayerNorm", IMAGE)])
+@for_each(
+    [
+        *BONDS,
+        *LOOSE,
+        *ATOMS,
+        *WITH_OWN_TESTS,
+        ("Identity", "RMSNorm", SEQUENCE),
+        ("Identity", "LayerNorm", IMAGE),
+    ]
+)
 def test_generated_code_computes_the_definition(case, load):
     report, model = check(source_of(case)), load(source_of(case)).Net().double().eval()
     for parameter in model.parameters():
@@ -90,7 +141,8 @@ def test_generated_code_computes_the_definition(case, load):
     inputs = example_inputs(report.model)
     (expected,) = interpret_model(report.model, inputs, model.state_dict())
     torch.testing.assert_close(model(*inputs), expected)
-    assert expected.shape[1:] == report.model.body.output[0].axes
+    axes = report.model.body.output[0].axes
+    assert expected.shape[1:] == tuple(len(expected) if a == "examples" else a for a in axes)
 
 
 def definition(node):
@@ -130,13 +182,13 @@ def worst_derivative(node, sizes, *which):
     return worst, largest
 
 
-@for_each(BONDS)
+@for_each(BONDS + LOOSE)
 def test_no_search_beats_the_true_constants(case):
     node = node_of(case)
-    count = len(node.input)
+    count = node.primitive.operand_count(node.input)
     closest = [0] * count
     for scale in (1e-3, 0.5, 1.5):
-        sizes = [scale * (1 + i / 4) for i in range(count)]
+        sizes = [scale * (1 + i / 4) for i in range(len(node.input))]
         true = node.primitive.true(list(map(Operand, node.input, sizes)))
         for i, claimed in enumerate(true.sensitivities):
             slope, largest = worst_derivative(node, sizes, i)
@@ -146,7 +198,7 @@ def test_no_search_beats_the_true_constants(case):
             for j in range(i, count) if true.curvature is not None and scale == 0.5 else ():
                 bend, _ = worst_derivative(node, sizes, i, j)
                 assert bend <= (true.curvature[i][j] if true.curvature else 0) + 1e-9
-    assert min(closest) > 0.6, "a constant is far from tight"
+    assert case in LOOSE or min(closest) > 0.6, "a constant is far from tight"
 
 
 @for_each(BONDS[: len(ELEMENTWISE)])

@@ -44,13 +44,13 @@ def test_regrouping_a_series_changes_nothing(seed, load):
 def test_forward_pass_equals_the_interpreted_ir(seed, load):
     source, report = random_spec(seed)
     model = load(source).Net().double()
-    weights = {
-        key: value + 0.1 * torch.randn_like(value) for key, value in model.state_dict().items()
+    weights = model.state_dict() | {
+        key: p.detach() + 0.1 * torch.randn_like(p) for key, p in model.named_parameters()
     }
     model.load_state_dict(weights)
     assert {key: tuple(value.shape) for key, value in weights.items()} == {
         w.key: w.weight.shape for w in report.weights
-    }
+    } | report.buffers()
     assert {key for key, p in model.named_parameters() if p.requires_grad} == {
         w.key for w in report.weights if w.scale
     }

@@ -79,6 +79,11 @@ class PlannedWeight:
         return None if self.is_bias else self.uses[0].atom.given_start
 
     @property
+    def planned_at_most(self) -> float:
+        """1, but for a gain that starts above that."""
+        return max(1.0, min(self.given_start or 1.0, self.bound or math.inf))
+
+    @property
     def start(self) -> float:
         """Its norm before training. A bias has 1 here, which leaves its zeros alone."""
         if self.is_bias:
@@ -114,6 +119,8 @@ class Step:
     """Lower ones, if any, for a change that has come through a weight on its way here."""
     mask: Signal | None = None
     """Of its input's padding, where that is not among the inputs."""
+    layer: str | None = None
+    """The key of the submodule that computes it."""
     fed: float = 1.0
     """The size that a weight which multiplies is planned to be fed."""
 
@@ -121,6 +128,13 @@ class Step:
     def span(self) -> Span:
         assert self.node is not None
         return self.node.span
+
+    @property
+    def operands(self) -> Signals:
+        """The inputs whose values it computes with, and not just their shapes, ids or masks."""
+        if not isinstance(self.node, ir.Apply):
+            return self.inputs
+        return self.inputs[: self.node.primitive.operand_count(self.node.input)]
 
     @property
     def atom(self) -> Atom:

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 from modspec import ir
-from modspec.primitives.attention import Attend
-from modspec.primitives.convolution import Conv1d
 
 
 @dataclass(frozen=True)
@@ -42,12 +40,10 @@ class Stream:
             if isinstance(node, ir.Shared)
         }
         return (
-            any(
-                isinstance(node.primitive, Attend | Conv1d) and self.is_cached(node)
-                for node in applied
-            )
+            any(node.primitive.reads_the_past and self.is_cached(node) for node in applied)
             and all(self._treatment(node) != "acausal" for node in applied)
             and all(tensor.axes.count(self.axis) <= 1 for _, tensor in model.inputs)
+            and not any(tensor.is_packed and self.axis in tensor.axes for _, tensor in model.inputs)
             and len(shared) == len(model.shared)
         )
 

@@ -37,6 +37,16 @@ class Family:
         }
         return {name: values for name, values in arguments.items() if values}
 
+    @property
+    def differing(self) -> dict[str, list[float]]:
+        """The arguments that have a value for each copy."""
+        return {name: values for name, values in self.arguments.items() if len(values) > 1}
+
+    @property
+    def title(self) -> str:
+        spans = (f"{{{r[0]}..{r[-1]}}}" if len(r) > 1 else r[0] for r in self.indices)
+        return self.pattern.format(*spans)
+
 
 def _rolled(values: list[float]) -> list[float]:
     """One value if the copies agree but for rounding, and else each one's."""

@@ -12,8 +12,13 @@ from dataclasses import dataclass, field
 from modspec import ir
 from modspec.analysis.circuit import Signal, Step, pattern
 from modspec.analysis.report import Report
-from modspec.primitives.atoms import Linear
+from modspec.primitives.atoms import Linear, Parameter
 from modspec.primitives.base import Primitive
+from modspec.primitives.pairs import Dot, Mix
+from modspec.primitives.routing import Choose
+from modspec.primitives.selecting import Expand
+
+_WHOLE_ONLY = (Choose, Dot, Expand, Mix, Parameter)
 
 
 @dataclass
@@ -54,7 +59,7 @@ def _layer(step: Step) -> str:
 
 
 def _operands(step: Step) -> list[Signal]:
-    return [x for x in step.inputs if x.type.kind != "mask"]
+    return [x for x in step.inputs if x.type.kind != "mask" or x is step.inputs[0]]
 
 
 def _regions(steps: Sequence[Step], ends: set[Signal]) -> list[_Region]:
@@ -68,7 +73,7 @@ def _regions(steps: Sequence[Step], ends: set[Signal]) -> list[_Region]:
             for other in dict.fromkeys(owners[x] for x in operands):
                 own = _merged(own, other, owners)
             own.roles += [(step, "heads")] * bool(step.weights)
-        elif isinstance(primitive, Linear) and not step.output.type.has_heads:
+        elif type(primitive) is Linear and not step.output.type.has_heads:
             own.roles.append((step, "column"))
             (fed := owners[operands[0]]).roles.append((step, "row"))
             order.pop(fed, None)
@@ -148,6 +153,8 @@ def _split_sequence(
 
 def _obstacle(step: Step, fed: Sequence[bool], *, has_role: bool) -> str | None:
     primitive, output = _primitive(step), step.output.type
+    if primitive and isinstance(primitive, _WHOLE_ONLY):
+        return f"`{primitive.name}` needs the whole sequence"
     if any(fed) and not all(fed):
         return "an input joins the sequence before any layer has split it"
     if primitive is None:

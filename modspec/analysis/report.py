@@ -63,6 +63,15 @@ class Report:
     def verdict(self) -> Literal["certified", "conditional"]:
         return "conditional" if self.assumptions or self.unmet else "certified"
 
+    def buffers(self) -> dict[str, tuple[int, ...]]:
+        """The shape of all that the `state_dict` has besides weights, by key."""
+        return {
+            f"{step.layer}.{name}": shape
+            for step in self.circuit.steps(self.whole)
+            if step.layer and isinstance(step.node, ir.Apply)
+            for name, shape in step.node.layer.buffers(step.node.input[0]).items()
+        }
+
     def sites(self) -> dict[Hashable, list[PlannedWeight]]:
         """The weights that learn, with the copies of each written one together."""
         found: dict[Hashable, list[PlannedWeight]] = {}

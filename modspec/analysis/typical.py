@@ -100,10 +100,12 @@ class TypicalPass:
             if weight.is_bias:
                 bias = min(self._moved(weight), weight.bound or _LARGEST)
                 amount = amount._replace(learned=math.hypot(amount.learned, bias))
-            else:
+            elif weight.weight.role != "recurs":
                 amount = Amount(1.0) if weight.weight.role == "replaces" else amount
                 amount = self._through(weight, amount, step.atom.random_gain(x.type))
                 negative = 0.5 if amount.origin is weight else negative
+        if step.atom.is_recurrent and amount.total > 1:
+            amount = amount.times(1 / amount.total)
         return amount, negative
 
     def _moved(self, weight: PlannedWeight) -> float:

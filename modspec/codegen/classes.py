@@ -1,7 +1,6 @@
-"""Arranges the model into Python classes: one for each distinct use of a module."""
+"""Finds the places where the model builds a class, and writes each one's layers and `forward`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 from modspec import ir
 from modspec.analysis.decoding import stream_of
@@ -9,31 +8,18 @@ from modspec.analysis.report import Report
 from modspec.codegen.expressions import Code, batched
 from modspec.codegen.forward import ForwardWriter, Values
 from modspec.codegen.holders import holder_in
+from modspec.codegen.placeholders import Instance, Placeholders, Text
 from modspec.codegen.precision import with_wide_streams
-from modspec.primitives.base import Atom
-from modspec.python_names import camel_case, unused
+from modspec.formulas import formula_of
+from modspec.python_names import camel_case
+from modspec.shapes import Shape
 
 Labels = tuple[str, ...]
 """The labels on the way to a part. All copies of a repeat have the same."""
 
 
-@dataclass(frozen=True)
-class ModuleClass:
-    name: str
-    shapes: str
-    attributes: tuple[tuple[str, str], ...]
-    """Each label, and the expression that builds it."""
-    arguments: tuple[str, ...]
-    takes_cache: bool
-    returns: str
-    forward: tuple[str, ...]
-
-
-def module_classes(report: Report) -> list[ModuleClass]:
-    """Each class comes after those that it uses, so the model's own is last."""
-    arranger = _Arranger(report)
-    top = arranger.model_class()
-    return [*arranger.classes.values(), top]
+def model_instance(report: Report) -> Instance:
+    return _Builder(report).model()
 
 
 class _Method:
@@ -49,23 +35,24 @@ class _Method:
         return tuple(map(Code, names))
 
 
-class _Arranger:
+class _Builder:
     def __init__(self, report: Report) -> None:
-        self.classes: dict[ModuleClass, ModuleClass] = {}
-        """From a class under the name that it asked for, to the same under the name it got."""
         self._model = report.model.model_copy(update={"body": with_wide_streams(report.model.body)})
-        self._stream = stream_of(report.model)
-        self._taken = {report.model.name}
+        self._stream, self._placeholders = stream_of(report.model), Placeholders()
+        self._owners = [report.model.name]
         paths = {tuple(s for s in w.path if isinstance(s, str)) for w in report.weights if w.scale}
         self._learning = {path[:length] for path in paths for length in range(len(path))}
 
-    def model_class(self) -> ModuleClass:
-        model, method = self._model, _Method(writer := ForwardWriter(self._stream))
+    def model(self) -> Instance:
+        model = self._model
+        method = _Method(writer := ForwardWriter(self._stream, self._placeholders))
         writer.values |= {name: method.declare(name) for name, _ in model.inputs}
         writer.values |= {use.name: (Code(f"self.{use.name}"),) for use in model.shared}
         inputs = {writer.values[name][0].text: tensor for name, tensor in model.inputs}
+        marked = self._placeholders.shape(tuple(inputs.values()))
         checks = [
-            f'{name}=({name}, "{t.kind}", {t.axes})'.replace("'", '"') for name, t in inputs.items()
+            f'{name}=({name}, "{t.declared_kind}", {t.axes})'.replace("'", '"')
+            for name, t in zip(inputs, marked, strict=True)
         ]
         if len(checks) == 1:
             writer.lines.append(f"check_inputs({checks[0]})")
@@ -87,17 +74,14 @@ class _Arranger:
             may_overwrite=not is_read_later,
             commits=bool(self._stream),
         )
-        shared = [self._attribute(use.name, use.body, ()) for use in model.shared]
-        described = self._class(model.name, model.body, (), method, bool(self._stream))
-        return replace(
-            described,
-            shapes=f"{batched(tuple(inputs.values()))} -> {batched(model.body.output)}",
-            attributes=(*shared, *described.attributes),
-        )
+        shared = dict(self._attribute(use.name, use.body, ()) for use in model.shared)
+        instance = self._instance(model.name, model.body, (), method, tuple(inputs.values()))
+        instance.attributes = shared | instance.attributes
+        return instance
 
-    def _inner_class(self, name: str, body: ir.Node, labels: Labels) -> str:
+    def _inner(self, name: str, body: ir.Node, labels: Labels) -> Instance:
         stream = self._stream if self._stream and self._stream.needs_cache(body) else None
-        method = _Method(writer := ForwardWriter(stream))
+        method = _Method(writer := ForwardWriter(stream, self._placeholders))
         inputs = method.declare("x", len(body.input))
         for need in body.needs:
             if isinstance(need, ir.Shared):
@@ -109,55 +93,62 @@ class _Arranger:
         if stream:
             method.arguments.append(f"{writer.past}: CacheScope = NO_CACHE")
         writer.write(body, inputs, may_overwrite=True)
+        return self._instance(name, body, labels, method, body.input)
 
-        wanted = self._class(name, body, labels, method, bool(stream))
-        if wanted not in self.classes:
-            self.classes[wanted] = replace(wanted, name=unused(name, self._taken))
-            self._taken.add(self.classes[wanted].name)
-        return self.classes[wanted].name
-
-    def _class(
-        self, name: str, body: ir.Node, labels: Labels, method: _Method, takes_cache: bool
-    ) -> ModuleClass:
-        outputs = ", ".join(["Tensor"] * len(body.output))
-        return ModuleClass(
+    def _instance(
+        self, name: str, body: ir.Node, labels: Labels, method: _Method, inputs: Shape
+    ) -> Instance:
+        self._owners.append(name)
+        attributes = dict(self._attributes(body, labels))
+        self._owners.pop()
+        text, outputs = self._placeholders.text, ", ".join(["Tensor"] * len(body.output))
+        shapes = (batched(self._placeholders.shape(each)) for each in (inputs, body.output))
+        return Instance(
             name=name,
-            shapes=f"{batched(body.input)} -> {batched(body.output)}",
-            attributes=tuple(self._attributes(body, labels)),
-            arguments=tuple(method.arguments),
-            takes_cache=takes_cache,
-            returns=outputs if len(body.output) == 1 else f"tuple[{outputs}]",
-            forward=tuple(method.writer.lines),
+            node=body,
+            label=labels[-1] if labels else "",
+            owner=self._owners[-1],
+            attributes=attributes,
+            forward=text("\n".join(method.writer.lines)),
+            signature=(
+                tuple(method.arguments),
+                outputs if len(body.output) == 1 else f"tuple[{outputs}]",
+            ),
+            shapes=text(" -> ".join(shapes)),
         )
 
-    def _attributes(self, node: ir.Node, labels: Labels) -> Iterator[tuple[str, str]]:
-        if isinstance(node, ir.Labelled) and node.weight_count:
+    def _attributes(self, node: ir.Node, labels: Labels) -> Iterator[tuple[str, Text]]:
+        if isinstance(node, ir.Labelled) and node.has_layers:
             yield self._attribute(node.label, node.body, labels)
-        elif node.weight_count:
+        elif node.has_layers:
             for part in node.parts:
                 yield from self._attributes(part, labels)
 
-    def _attribute(self, label: str, body: ir.Node, outer: Labels) -> tuple[str, str]:
+    def _attribute(self, label: str, body: ir.Node, outer: Labels) -> tuple[str, Text]:
         labels = (*outer, label)
         built = self._construct(holder_in(body), camel_case(label), labels)
-        freezes = outer in self._learning and labels not in self._learning
-        return label, built + (".requires_grad_(False)" if freezes else "")
+        freezes = body.weight_count and outer in self._learning and labels not in self._learning
+        return label, self._placeholders.text(built + (".requires_grad_(False)" if freezes else ""))
 
     def _construct(self, node: ir.Node, stem: str, labels: Labels) -> str:
+        marks = self._placeholders
         if isinstance(node, ir.Apply):
-            assert isinstance(node.primitive, Atom)
-            return node.primitive.emit(node.input[0])
+            return marks.primitive(node, node.layer).build(marks.shape(node.input)[0])
         if isinstance(node, ir.Repeat):
             return self._module_list(node, f"{stem}Layer", labels)
         name = camel_case(node.name) if isinstance(node, ir.Call) and not node.is_argument else stem
-        return f"{self._inner_class(name, node, labels)}()"
+        return marks.hold(self._inner(name, node, labels))
 
     def _module_list(self, node: ir.Repeat, stem: str, labels: Labels) -> str:
         runs = [
             (copies, self._construct(holder_in(body), stem, labels))
             for copies, body in node.counted_parts()
         ]
+
+        def times(copies: int, each: str) -> str:
+            return f"{each} for _ in range({self._placeholders.hold(formula_of(copies))})"
+
         if len(runs) == 1:
-            return f"nn.ModuleList({runs[0][1]} for _ in range({runs[0][0]}))"
-        items = (each if n == 1 else f"*({each} for _ in range({n}))" for n, each in runs)
+            return f"nn.ModuleList({times(*runs[0])})"
+        items = (each if n == 1 else f"*({times(n, each)})" for n, each in runs)
         return f"nn.ModuleList([{', '.join(items)}])"

@@ -1,10 +1,12 @@
 """Python expressions for tensors, with no more brackets than they need."""
 
-import re
+from collections.abc import Callable
 from enum import IntEnum
 from fractions import Fraction
 from typing import NamedTuple
 
+from modspec.codegen.placeholders import PLACEHOLDER
+from modspec.formulas import Formula, formula_of, literal
 from modspec.shapes import Shape, TensorType
 
 
@@ -22,21 +24,26 @@ class Code(NamedTuple):
     @property
     def width(self) -> int:
         """Its length with every number counted alike, so that layout is the same at any size."""
-        return len(re.sub(r"\d[\d.e-]*( / \d+)?", "000", self.text))
+        return len(PLACEHOLDER.sub("self.size", self.text))
 
     def at_least(self, binding: Binding) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
 
 
-def times(factor: Fraction, code: Code) -> Code:
-    if factor == 1:
-        return code
-    operand = code.at_least(Binding.CALL)
-    if abs(factor.numerator) == 1:
-        sign = "-" if factor < 0 else ""
-        divided = f" / {number(1 / abs(factor))}" if factor.denominator > 1 else ""
-        return Code(f"{sign}{operand}{divided}", Binding.PRODUCT, code.uses_weights)
-    return Code(f"{number(factor)} * {operand}", Binding.PRODUCT, code.uses_weights)
+def times(factor: Fraction, code: Code, hold: Callable[[Formula], str]) -> Code:
+    formula, operand = formula_of(factor), code.at_least(Binding.CALL)
+    if not formula.operands and abs(factor.numerator) == 1:
+        if factor == 1:
+            return code
+        divided = f" / {hold(literal(factor.denominator))}" * (factor.denominator > 1)
+        text = f"{'-' * (factor < 0)}{operand}{divided}"
+    elif (
+        formula.sign == "/" and not formula.operands[0].operands and formula.operands[0].exact == 1
+    ):
+        text = f"{operand} / {hold(formula.operands[1])}"
+    else:
+        text = f"{hold(formula)} * {operand}"
+    return Code(text, Binding.PRODUCT, code.uses_weights)
 
 
 def plus(left: Code, sign: str, right: Code) -> Code:
@@ -44,16 +51,8 @@ def plus(left: Code, sign: str, right: Code) -> Code:
     return Code(text, Binding.SUM, left.uses_weights or right.uses_weights)
 
 
-def number(value: Fraction) -> str:
-    """The shortest exact form that torch takes, or else the nearest float."""
-    if value.denominator == 1 and abs(value) < 2**53:
-        return str(value)
-    decimal, ratio = repr(float(value)), f"{value.numerator} / {value.denominator}"
-    return decimal if len(decimal) <= len(ratio) + 2 else ratio
-
-
 def batched(shape: Shape) -> str:
-    """Shapes as comments give them."""
+    """Shapes as docstrings give them."""
 
     def one(tensor: TensorType) -> str:
         return f"[{', '.join(map(str, ('batch', *tensor.axes)))}]"

@@ -2,21 +2,23 @@
 
 import re
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
 from modspec import ir
 from modspec.analysis.decoding import Stream
-from modspec.codegen.expressions import Binding, Code, batched, plus, times
-from modspec.codegen.holders import holder_in
+from modspec.codegen.expressions import Binding, Code, plus, times
+from modspec.codegen.holders import holder_in, undivided_head
+from modspec.codegen.placeholders import Placeholders
 from modspec.codegen.precision import Widened
-from modspec.primitives.base import Atom, Bond
+from modspec.formulas import formula_of
+from modspec.primitives.atoms import TiedHead
+from modspec.primitives.base import Bond
 from modspec.python_names import snake_case, unused
-from modspec.shapes import Shape
 
 _LONGEST_OPERAND = 44
-_LONGEST_SUM = 64
-_LONGEST_LINE = 92
+_LONGEST_SUM = 84
 
 Values = tuple[Code, ...]
 
@@ -39,12 +41,12 @@ class Holder(NamedTuple):
 class ForwardWriter:
     """Values stay as expressions until they are needed twice or have grown too long."""
 
-    def __init__(self, stream: Stream | None) -> None:
+    def __init__(self, stream: Stream | None, placeholders: Placeholders) -> None:
         """With a `stream`, the method keeps a past."""
         self.lines: list[str] = []
         self.values: dict[str, Values] = {}
         """The code for each input, `let` value and shared part that is in reach."""
-        self._stream = stream
+        self._stream, self._marks = stream, placeholders
         self._names: set[str] = set()
         self._indent = ""
         self._sites: set[str] = set()
@@ -61,26 +63,26 @@ class ForwardWriter:
         keep = Variable("x", "x" if may_overwrite and inputs == (Code("x"),) else None)
         values = self._write(body, inputs, keep, None)
         if commits:
-            values = self._named(values, keep, body.output)
+            values = self._named(values, keep)
             self._line(f"{self.past}.commit()")
-        computed = any(not value.text.isidentifier() for value in values)
-        self._line(f"return {', '.join(v.text for v in values)}", body.output if computed else ())
+        self._line(f"return {', '.join(value.text for value in values)}")
 
     def _write(self, node: ir.Node, x: Values, keep: Variable, holder: Holder | None) -> Values:
         if holder and node is holder.node and not isinstance(node, ir.Repeat):
             return self._call_object(node, x, keep, holder.code)
         match node:
             case ir.Apply(primitive=Bond() as bond):
-                return (self._bond(node, bond, self._short(x, keep, node.input)),)
+                is_wordy = node.input[0].kind == "image" and bond.least_normalized
+                x = self._named(x, keep) if is_wordy else self._short(x, keep)
+                return (self._bond(node, bond, x),)
             case ir.Read():
                 return self.values[node.name]
             case ir.Let(parts=(value, body)):
-                x = self._named(x, keep, node.input)
+                x = self._named(x, keep)
                 own = Variable(ir.written_name(node.name))
-                computed = zip(self._write(value, x, own, holder), value.output, strict=True)
                 self.values[node.name] = tuple(
-                    self._assign(code, own if len(value.output) == 1 else Variable(own.stem), (t,))
-                    for code, t in computed
+                    self._assign(code, own if len(value.output) == 1 else Variable(own.stem))
+                    for code in self._write(value, x, own, holder)
                 )
                 return self._write(body, x, keep, holder)
             case ir.Shared():
@@ -94,24 +96,28 @@ class ForwardWriter:
                     x = self._write(stage, x, keep, holder)
                 return x
             case ir.Parallel():
-                x = self._named(x, keep, node.input)
+                x = self._named(x, keep)
                 return tuple(out for part in node.parts for out in self._branch(part, x, holder))
             case ir.Sum():
-                return self._sum(node, self._named(x, keep, node.input), holder)
+                return self._sum(node, self._named(x, keep), holder)
+            case ir.Scaled() if logits := undivided_head(node):
+                return self._write(logits, x, keep, holder)
             case ir.Scaled():
-                x = self._short(self._write(node.body, x, keep, holder), keep, node.output)
-                return tuple(times(node.factor, value) for value in x)
+                x = self._short(self._write(node.body, x, keep, holder), keep)
+                return tuple(times(node.factor, value, self._marks.hold) for value in x)
             case Widened():
-                x = self._short(self._write(node.body, x, keep, holder), keep, node.output)
+                x = self._short(self._write(node.body, x, keep, holder), keep)
                 return tuple(
                     Code(f"full_precision({v.text})", uses_weights=v.uses_weights) for v in x
                 )
             case ir.Repeat():
-                for indices, body in node.runs():
-                    owner = holder.code if holder and node.weight_count else None
-                    x = self._run(body, indices, x, keep, owner, whole=len(node.parts) == 1)
+                for (indices, body), copies in zip(node.runs(), node.counts, strict=True):
+                    owner = holder.code if holder and node.has_layers else None
+                    x = self._run(
+                        body, indices.start, copies, x, keep, owner, whole=len(node.parts) == 1
+                    )
                 return x
-            case ir.Labelled() if node.weight_count:
+            case ir.Labelled() if node.has_layers:
                 attribute = Holder(holder_in(node.body), f"self.{node.label}")
                 return self._write(node.body, x, keep, attribute)
             case ir.Wrapper():
@@ -119,21 +125,24 @@ class ForwardWriter:
         raise AssertionError(node)
 
     def _bond(self, node: ir.Apply, bond: Bond, x: Values) -> Code:
-        arguments = [value.at_least(Binding.CALL) if bond.is_product else value.text for value in x]
+        binding = {"+": Binding.SUM, "*": Binding.PRODUCT, None: Binding.CALL}[bond.operator]
+        operand = Binding.CALL if bond.operator == "*" else Binding.SUM
+        arguments, inputs = [value.at_least(operand) for value in x], self._marks.shape(node.input)
         if bond.mixes_channels:
-            pairs = zip(arguments, node.input, strict=True)
             arguments = [
                 f"all_channels({code}, {t.channels})"
-                if t.kind == "float" and not t.has_heads
+                if t.kind == "float" and not t.has_heads and t.channels > 1
                 else code
-                for code, t in pairs
+                for code, t in zip(arguments, inputs, strict=True)
             ]
-        call = bond.emit(node.input, [*arguments, *self._keywords(node, bond.name.lower())])
-        binding = Binding.PRODUCT if bond.is_product else Binding.CALL
+        arguments += self._keywords(node, bond.name.lower())
+        call = self._marks.primitive(node, bond).emit(inputs, arguments)
         return Code(call, binding, any(value.uses_weights for value in x))
 
     def _keywords(self, node: ir.Apply, site: str) -> list[str]:
-        keywords = [f"mask={self.values[node.mask.name][0].text}"] if node.mask else []
+        keywords = (
+            [f"{node.mask_keyword}={self.values[node.mask.name][0].text}"] if node.mask else []
+        )
         is_cached = self._stream and self._stream.is_cached(node)
         return keywords + ([f"cache={self._scope(site)}"] if is_cached else [])
 
@@ -145,40 +154,43 @@ class ForwardWriter:
 
     def _call_object(self, node: ir.Node, x: Values, keep: Variable, callee: str) -> Values:
         if any(value.uses_weights for value in x):
-            x = self._named(x, keep, node.input)
-        arguments = [value.text for value in self._short(x, keep, node.input)]
+            x = self._named(x, keep)
+        arguments = [value.text for value in self._short(x, keep)]
         site = re.findall(r"[A-Za-z]\w*", callee)[-1]
         if self._stream and not self._stream.runs_through(node) and _is_plain_call(node):
             callee = f"{self._scope(site)}.once({callee})"
-        if isinstance(node, ir.Apply) and isinstance(node.primitive, Atom):
+        binding = Binding.CALL
+        if isinstance(node, ir.Apply):
             arguments += self._keywords(node, site)
-            call = node.primitive.emit_call(node.input[0], callee, arguments)
+            layer, fed = self._marks.primitive(node, node.layer), self._marks.shape(node.input)[0]
+            call = layer.emit_call(fed, callee, arguments)
+            binding = Binding.PRODUCT if isinstance(layer, TiedHead) and layer.divides else binding
         else:
             arguments += [value.text for need in node.needs for value in self.values[need.name]]
             if self._stream and self._stream.needs_cache(node):
                 arguments.append(self._scope(site))
             call = f"{callee}({', '.join(arguments)})"
         if len(node.output) == 1:
-            return (Code(call, uses_weights=True),)
+            return (Code(call, binding, uses_weights=True),)
         names = [self.fresh("y") for _ in node.output]
-        self._line(f"{', '.join(names)} = {call}", node.output)
+        self._line(f"{', '.join(names)} = {call}")
         return tuple(map(Code, names))
 
     def _branch(self, branch: ir.Node, x: Values, holder: Holder | None) -> Values:
         keep = Variable(_stem(branch))
-        return self._named(self._write(branch, x, keep, holder), keep, branch.output)
+        return self._named(self._write(branch, x, keep, holder), keep)
 
     def _sum(self, node: ir.Sum, x: Values, holder: Holder | None) -> Values:
         total: Values = ()
         running = Variable("total")
         for term in node.parts:
             sign, keep = "+", Variable(_stem(term))
-            if total and isinstance(term, ir.Scaled) and term.factor < 0:
+            if total and isinstance(term, ir.Scaled) and _is_negative_literal(term.factor):
                 sign, term = "-", term.with_parts(term.parts, factor=-term.factor)
             values = self._write(term, x, keep, holder)
             if total and total[0].width + values[0].width > _LONGEST_SUM:
-                total = self._named(total, running, node.output)
-                values = self._short(values, keep, node.output)
+                total = self._named(total, running)
+                values = self._short(values, keep)
             pairs = zip(total, values, strict=False)
             total = tuple(plus(left, sign, right) for left, right in pairs) or values
         return total
@@ -186,7 +198,8 @@ class ForwardWriter:
     def _run(
         self,
         body: ir.Node,
-        indices: range,
+        first: int,
+        copies: int,
         x: Values,
         keep: Variable,
         owner: str | None,
@@ -195,81 +208,80 @@ class ForwardWriter:
     ) -> Values:
         """Copies of a repeat's body, which the `ModuleList` called `owner` holds if it has any."""
         if body.input != body.output:
-            return self._write(body, x, keep, _element(body, f"{owner}[{indices.start}]"))
+            return self._write(body, x, keep, _element(body, f"{owner}[{first}]"))
 
         if len(x) == 1:
-            carried: Values = (self._assign(x[0], keep, body.input),)
+            carried: Values = (self._assign(x[0], keep),)
         else:
             carried, keep = tuple(Code(self.fresh("y")) for _ in x), Variable("y")
-            self._assign_all(carried, x, body.input)
+            self._assign_all(carried, x)
         element = self.fresh(_singular(owner)) if owner else "_"
         items = (
-            f"{owner}{'' if whole else f'[{indices.start}:]'}"
+            f"{owner}{'' if whole else f'[{first}:]'}"
             if owner
-            else f"range({len(indices)})"
+            else f"range({self._marks.hold(formula_of(copies))})"
         )
         stream = self._stream
         is_counted = stream and (stream.needs_cache(body) or not stream.runs_through(body))
         outer_indices = self._loop_indices
         if is_counted:
             self._loop_indices = [*outer_indices, index := self.fresh("index")]
-            self._line(
-                f"for {index}, {element} in enumerate({items}):"
-                if owner
-                else f"for {index} in {items}:"
+            targets, items = (
+                (f"{index}, {element}", f"enumerate({items})") if owner else (index, items)
             )
-        else:
-            self._line(f"for {element} in {items}:")
+        self._line(f"for {targets if is_counted else element} in {items}:")
         header, outer = len(self.lines), self._indent
         self._indent += "    "
         results = self._write(body, carried, keep, _element(body, element))
         self._loop_indices = outer_indices
-        self._assign_all(carried, results, body.output)
+        self._assign_all(carried, results)
         self._indent = outer
         if len(self.lines) == header:
             self.lines.pop()
         return carried
 
-    def _short(self, x: Values, keep: Variable, shape: Shape) -> Values:
+    def _short(self, x: Values, keep: Variable) -> Values:
         too_long = sum(value.width for value in x) > _LONGEST_OPERAND
-        return self._named(x, keep, shape) if too_long else x
+        return self._named(x, keep) if too_long else x
 
-    def _named(self, x: Values, keep: Variable, shape: Shape) -> Values:
+    def _named(self, x: Values, keep: Variable) -> Values:
         return tuple(
             value
             if value.text.isidentifier()
-            else self._assign(value, keep if len(x) == 1 else Variable(keep.stem), (tensor,))
-            for value, tensor in zip(x, shape, strict=True)
+            else self._assign(value, keep if len(x) == 1 else Variable(keep.stem))
+            for value in x
         )
 
-    def _assign(self, value: Code, variable: Variable, shape: Shape) -> Code:
+    def _assign(self, value: Code, variable: Variable) -> Code:
         variable.name = variable.name or self.fresh(variable.stem)
         if value.text != variable.name:
-            self._line(f"{variable.name} = {value.text}", shape)
+            self._line(f"{variable.name} = {value.text}")
         return Code(variable.name)
 
-    def _assign_all(self, targets: Values, values: Values, shape: Shape) -> None:
+    def _assign_all(self, targets: Values, values: Values) -> None:
         left, right = (", ".join(code.text for code in side) for side in (targets, values))
         if left != right:
-            self._line(f"{left} = {right}", shape)
+            self._line(f"{left} = {right}")
 
     def fresh(self, stem: str) -> str:
         self._names.add(name := unused(stem, self._names))
         return name
 
-    def _line(self, text: str, shape: Shape = ()) -> None:
-        line = self._indent + text
-        commented = f"{line}  # {batched(shape)}"
-        self.lines.append(commented if shape and len(commented) <= _LONGEST_LINE else line)
+    def _line(self, text: str) -> None:
+        self.lines.append(self._indent + text)
+
+
+def _is_negative_literal(factor: Fraction) -> bool:
+    return factor < 0 and not formula_of(factor).operands
 
 
 def _is_plain_call(node: ir.Node) -> bool:
     """A tied head reads its table's weight, and does not call it."""
-    return not (isinstance(node, ir.Apply) and node.primitive.name == "Unembed")
+    return not (isinstance(node, ir.Apply) and isinstance(node.primitive, TiedHead))
 
 
 def _element(body: ir.Node, code: str) -> Holder | None:
-    if not body.weight_count:
+    if not body.has_layers:
         return None
     node = holder_in(body)
     return Holder(node, f"cast(nn.ModuleList, {code})" if isinstance(node, ir.Repeat) else code)

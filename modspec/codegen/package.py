@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import re
 from collections.abc import Iterator
 from fractions import Fraction
 
@@ -11,8 +12,10 @@ from modspec import ir
 from modspec.analysis.families import families
 from modspec.analysis.parallelism import parallelism_of
 from modspec.analysis.report import Report
-from modspec.codegen.classes import module_classes
-from modspec.codegen.expressions import number
+from modspec.codegen.arguments import classes_of
+from modspec.codegen.classes import model_instance
+from modspec.codegen.layout import laid_out
+from modspec.codegen.notation import number
 from modspec.codegen.shipping import runtime_files
 from modspec.primitives.base import Bond
 from modspec.python_names import IMPORTS
@@ -25,9 +28,12 @@ def generate(report: Report) -> dict[str, str]:
     Of the user's text only names, numbers and import paths get in: no comment and no file name.
     """
     model = report.model
-    *inner, top = module_classes(report)
-    has_starts = any(weight.start != 1 for weight in report.weights)
-    classes = _template("classes.py").render(inner=inner, top=top, has_starts=has_starts)
+    arranged, constants = classes_of(model_instance(report))
+    classes = _template("classes.py").render(classes=arranged, constants=constants)
+    classes = laid_out(classes, {each.name for each in arranged})
+    # The model keeps its name, and a layer of the runtime that has the same gives way.
+    alias = f"Runtime{model.name}"
+    classes = re.sub(rf"(?<!class )(?<![\w.]){model.name}\(", f"{alias}(", classes)
     used = {node.id for node in ast.walk(ast.parse(classes)) if isinstance(node, ast.Name)}
     weights = families(report.weights)
     context = {
@@ -40,12 +46,23 @@ def generate(report: Report) -> dict[str, str]:
             module: ", ".join(name for name in names if name in used)
             for module, names in IMPORTS.items()
         },
+        "alias": next(
+            (
+                f"{m} import {model.name} as {alias}"
+                for m, names in IMPORTS.items()
+                if model.name in names
+            ),
+            None,
+        )
+        if alias in used
+        else None,
         "own_imports": sorted({line for bond in _bonds(model) for line in bond.imports()}),
         "families": weights,
         "parallelism": parallelism_of(report),
         "norms": sorted({each.members[0].weight.norm.kind for each in weights}),
     }
-    names = ("__init__.py", "model.py", "optimizer.py", "plan.py")
+    names = ["__init__.py", "model.py", "optimizer.py", "plan.py"]
+    names += ["by_copy.py"] * any(family.differing for family in weights)
     files = {name: _template(name).render(context) for name in names}
     return files | runtime_files(files)
 

@@ -180,10 +180,9 @@ def _abbreviated(number: int) -> str:
 
 
 def _weight_row(family: Family) -> tuple[str, ...]:
-    indices = (f"{{{r[0]}..{r[-1]}}}" if len(r) > 1 else r[0] for r in family.indices)
     first = family.members[0]
     return (
-        family.pattern.format(*indices),
+        family.title,
         str(list(first.weight.shape)),
         str(first.weight.norm).removesuffix("()"),
         f"{first.bound:g}" if first.bound else "-",

@@ -55,7 +55,9 @@ def _primitive(node: ir.Apply, prefix: str, share: str) -> Figure:
     shape = describe(node.output).removeprefix(node.output[0].kind).removesuffix(" in heads")
     if node.weights:
         return box(prefix + node.primitive.name, f"{shape} {share}", "atom")
-    return box(node.primitive.name, shape if node.output != node.input[:1] else "", "bond")
+    return box(
+        type(node.primitive).__name__, shape if node.output != node.input[:1] else "", "bond"
+    )
 
 
 def _number(value: Fraction) -> str:

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from modspec import limits
 from modspec.diagnostics import Span, SpecError, error
+from modspec.formulas import Number, combined, formula_of
 
 _OPERATIONS = {
     "+": operator.add,
@@ -44,7 +45,12 @@ def calculate(sign: str, left: Fraction, right: Fraction, span: Span) -> Fractio
         raise _out_of_range(span) from None
     _check_range(result, span)
     exact = Fraction(result)
-    return exact if exact.denominator.bit_length() <= _EXACT_BITS else Fraction(float(exact))
+    exact = exact if exact.denominator.bit_length() <= _EXACT_BITS else Fraction(float(exact))
+    return Number.of(combined(sign, formula_of(left), formula_of(right), exact))
+
+
+def named(name: str, number: Fraction) -> Number:
+    return Number.of(formula_of(number).named(name))
 
 
 def show(number: Fraction) -> str:

@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from fractions import Fraction
+from typing import Any
 
 from pydantic import ValidationError
 
 from modspec import ir, limits
 from modspec.diagnostics import Span, error
 from modspec.elaboration import parts
+from modspec.elaboration.experts import EXPERTS
 from modspec.elaboration.parts import Builder, Part
 from modspec.elaboration.sharing import UNEMBED_USAGE, tied_head
 from modspec.elaboration.values import Definition, Given, Value, as_count, as_part, wrong_value
+from modspec.formulas import Size, formula_of
 from modspec.primitives import PRIMITIVES
 from modspec.primitives.base import Primitive
 from modspec.shapes import Shape, describe
@@ -43,29 +46,49 @@ def _plain(value: Value) -> object:
     return value
 
 
+def _traced(validated: Any, given: Any) -> object:
+    """Validation has made plain `int`s of the sizes."""
+    if isinstance(validated, tuple):
+        return tuple(map(_traced, validated, given))
+    return Size.of(formula_of(given)) if type(validated) is int else validated
+
+
 def _primitive(kind: type[Primitive]) -> Definition:
     fields = kind.model_fields
     usage = f"`{kind.signature()}`: {kind.summary()}"
 
     def instantiate(arguments: Mapping[str, Given], span: Span) -> Part:
-        values = {name: _plain(value) for name, (value, _) in arguments.items() if name in fields}
+        given = {name: value for name, (value, _) in arguments.items() if name in fields}
+        values = {name: _plain(value) for name, value in given.items()}
         try:
-            part = parts.primitive(kind.model_validate(values), span)
+            valid = kind.model_validate(values)
         except ValidationError as invalid:
             name = str(invalid.errors()[0]["loc"][0])
             what, expected = f"`{name}` of `{kind.__name__}`", str(fields[name].description)
             fix = kind.habit(name, values[name]) or usage
             raise wrong_value(what, expected, arguments[name], fix) from None
-        if "mask" not in arguments:
+        traced = {name: _traced(getattr(valid, name), value) for name, value in given.items()}
+        reals = tuple(
+            (name, value)
+            for name, value in given.items()
+            if isinstance(value, Fraction) and type(traced[name]) is float
+        )
+        part = parts.primitive(valid.model_copy(update=traced), span, reals)
+        further = [
+            as_part(arguments[name], f"`{name}`", usage)
+            for name in kind.further_inputs
+            if name in arguments
+        ]
+        if "mask" in arguments and kind.takes_mask:
+            further.append(_mask(arguments["mask"]))
+        elif "mask" in arguments:
+            part = _masked(part, _mask(arguments["mask"]))
+        if not further:
             return part
-        if not kind.takes_mask:
-            return _masked(part, _mask(arguments["mask"]))
-        both = parts.parallel([parts.series((), span), _mask(arguments["mask"])], span)
-        return parts.series([both, part], span)
+        return parts.series([parts.parallel([parts.series((), span), *further], span), part], span)
 
-    parameters = (*fields, *["mask"] * (kind.positions == "masked"))
     required = tuple(name for name, field in fields.items() if field.is_required())
-    return Definition(kind.__name__, parameters, required, usage, instantiate)
+    return Definition(kind.__name__, kind.parameters(), required, usage, instantiate)
 
 
 def _mask(given: Given) -> Part:
@@ -74,7 +97,7 @@ def _mask(given: Given) -> Part:
 
     def make(input: Shape, feed: Builder) -> ir.Node:
         node = feed(mask, input)
-        if [tensor.kind for tensor in node.output] != ["mask"]:
+        if any(tensor.kind != "mask" for tensor in node.output):
             raise error("shape", f"{describe(node.output)} is not a mask", given.span, fix)
         return node
 
@@ -85,9 +108,13 @@ def _masked(primitive: Part, mask: Part) -> Part:
     def make(input: Shape, feed: Builder) -> ir.Node:
         node, given = feed(primitive, input), feed(mask, input)
         read = next((need for need in given.needs if need.output == given.output), None)
-        if not isinstance(read, ir.Read) or given.output[0].axes != (input[0].time,):
+        if not isinstance(read, ir.Read) or [x.axes for x in given.output] != [(input[0].time,)]:
             message = f"{describe(given.output)} is not a mask input as long as {describe(input)}"
             raise error("shape", message, mask.span, "give the mask the sequence's own axis")
+        assert isinstance(node, ir.Apply)
+        if read.output[0].is_packed and not node.primitive.takes_documents(input):
+            message = f"`{node.primitive.name}` cannot keep documents apart here"
+            raise error("shape", message, mask.span, "give it a `mask[…]`, or none")
         return node.with_parts((), mask=read)
 
     return Part(primitive.span, make)
@@ -112,6 +139,7 @@ BUILTINS: Mapping[str, Definition] = {
         "Identity", (), (), "`Identity` passes its input on", lambda _, span: parts.series((), span)
     ),
     "Repeat": Definition("Repeat", ("n", "body"), ("n", "body"), _REPEAT_USAGE, _repeat),
+    "Experts": EXPERTS,
     "Unembed": Definition("Unembed", ("table",), ("table",), UNEMBED_USAGE, _unembed),
     **{name: _primitive(kind) for name, kind in PRIMITIVES.items()},
 }

@@ -21,6 +21,8 @@ from modspec.elaboration.values import (
     as_part,
     wrong_value,
 )
+from modspec.formulas import Number
+from modspec.primitives.elementwise import Offset
 from modspec.primitives.joining import Multiply
 from modspec.shapes import Shape
 from modspec.syntax import tree
@@ -133,15 +135,26 @@ class Scope:
             return (all if signs[0] == "and" else any)(map(self._truth, chain.operands))
         first, *others = operands = each_of(chain.operands, self.evaluate)
         if signs[0] in "+-" and any(isinstance(each.value, Part | Definition) for each in operands):
-            fix = "to add a learned constant, use `Bias`"
-            terms = [as_part(each, "what is added to a module", fix) for each in operands]
-            for index, sign in enumerate(signs, start=1):
-                if sign == "-":
-                    terms[index] = parts.scaled(Fraction(-1), terms[index], terms[index].span)
-            return parts.total(terms, span)
+            return _sum(["+", *signs], operands, span)
         for sign, right in zip(signs, others, strict=True):
             first = Given(_combined(sign, first, right, span), span)
         return first.value
+
+
+def _sum(signs: Sequence[str], operands: Sequence[Given], span: Span) -> Part:
+    """Of modules, and of any numbers among them."""
+    terms, constant = [], Fraction(0)
+    for sign, given in zip(signs, operands, strict=True):
+        if isinstance(given.value, Fraction):
+            constant = arithmetic.calculate(sign, constant, given.value, span)
+        else:
+            term = as_part(given, "what is added to a module", "add a number or another module")
+            terms.append(term if sign == "+" else parts.scaled(Fraction(-1), term, term.span))
+    total = parts.total(terms, span) if len(terms) > 1 else terms[0]
+    if len(terms) == len(operands):
+        return total
+    offset = parts.primitive(Offset(value=float(constant)), span, reals=(("value", constant),))
+    return parts.series([total, offset], span)
 
 
 def _bracketed(items: Sequence[Given], span: Span) -> Value:
@@ -197,18 +210,27 @@ def define(
                     local[parameter.text] = arguments[parameter.text].value
                 elif default:
                     local[parameter.text] = scope.evaluate(default).value
+                if isinstance(number := local[parameter.text], Fraction):
+                    local[parameter.text] = arithmetic.named(parameter.text, number)
             body = scope.part(module.body, f"the body of `{name}`")
         except SpecError as failure:
             if in_prelude and failure.diagnostics[0].code != "too-large":
                 raise SpecError([replace(d, help=usage) for d in failure.diagnostics]) from None
             raise _inside_call(failure, name, span) from None
-        return body if in_prelude else _mention(name, body, span, recursion)
+        return body if in_prelude else _mention(name, body, span, recursion, local)
 
     return Definition(name, names, required, usage, instantiate)
 
 
-def _mention(name: str, body: Part, span: Span, recursion: str | None) -> Part:
-    call = parts.wrapped(ir.Call, body, span, name=name, recursion=recursion)
+def _mention(
+    name: str, body: Part, span: Span, recursion: str | None, given: Mapping[str, Value | Mention]
+) -> Part:
+    numbers = tuple(each.formula for each in given.values() if isinstance(each, Number))
+    words = [each.name for each in given.values() if isinstance(each, Definition)]
+    words = [w for w in words if w != "Identity"] + [n for n, each in given.items() if each is True]
+    call = parts.wrapped(
+        ir.Call, body, span, name=name, recursion=recursion, numbers=numbers, words=tuple(words)
+    )
 
     def make(input: Shape, feed: Builder) -> ir.Node:
         try:

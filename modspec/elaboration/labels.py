@@ -35,9 +35,9 @@ def _is_member(node: ir.Node) -> bool:
 
 
 def _outermost(node: ir.Node, wanted: Callable[[ir.Node], bool]) -> Iterator[ir.Node]:
-    if node.weight_count and wanted(node):
+    if node.has_layers and wanted(node):
         yield node
-    elif node.weight_count:
+    elif node.has_layers:
         for part in node.parts:
             yield from _outermost(part, wanted)
 
@@ -47,7 +47,7 @@ def _labels(node: ir.Node) -> list[str]:
 
 
 def _replaced(node: ir.Node, replacements: dict[int, ir.Node]) -> ir.Node:
-    if id(node) in replacements or not node.weight_count:
+    if id(node) in replacements or not node.has_layers:
         return replacements.get(id(node), node)
     return node.with_parts([_replaced(part, replacements) for part in node.parts])
 

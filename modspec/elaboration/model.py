@@ -9,6 +9,7 @@ from typing import get_args
 from modspec import ir, limits
 from modspec.diagnostics import Diagnostic, Span, SpecError, UsageError, each_of, error, suggestion
 from modspec.elaboration import parts
+from modspec.elaboration.arithmetic import named
 from modspec.elaboration.budget import Budget
 from modspec.elaboration.builtins import BUILTINS
 from modspec.elaboration.evaluation import Scope, define
@@ -102,7 +103,7 @@ def _set_params(
             raise wrong_value(f"`{name}`", "a number or a boolean", given, "declare it a `module`")
         if name in overrides:
             value = _override(name, overrides[name], value)
-        scope.names[name] = values[name] = value
+        scope.names[name] = values[name] = value if isinstance(value, bool) else named(name, value)
     return {name: values[name] for name in declared}
 
 
@@ -114,15 +115,15 @@ def _override(name: str, text: str, default: bool | Fraction) -> bool | Fraction
         value = Scope({}, Budget()).evaluate(expression).value if is_constant(expression) else None
     except SpecError as failure:
         raise UsageError(f"{problem}: {failure}") from None
-    if not isinstance(value, type(default)):
+    if not isinstance(value, bool if isinstance(default, bool) else Fraction):
         raise UsageError(problem)
     return value
 
 
 def _type(declared: tree.Input, scope: Scope) -> TensorType:
     kind, span = declared.kind
-    if kind not in get_args(Kind):
-        fix = suggestion(kind, get_args(Kind), "the types are `float`, `image`, `index` and `mask`")
+    if kind not in (kinds := (*get_args(Kind), "documents")):
+        fix = suggestion(kind, kinds, f"the types are {', '.join(f'`{each}`' for each in kinds)}")
         raise error("unknown-name", f"no type is called `{kind}`", span, fix)
     axes: list[Axis] = [
         axis.text
@@ -137,5 +138,11 @@ def _type(declared: tree.Input, scope: Scope) -> TensorType:
     ):
         place = "first" if kind == "image" else "last"
         message = f"the {place} axis of `{kind}[…]` holds the channels, and needs a known length"
-        raise error("shape", message, span, "write `float[?time, 64]` or `image[3, 32, 32]`")
-    return TensorType.model_validate({"kind": kind, "axes": axes})
+        fix = "write `float[?time, 64]`, `image[3, 32, 32]`, or for pairs `float[?n, ?n, 1]`"
+        raise error("shape", message, span, fix)
+    if kind == "documents":
+        if len(axes) != 1:
+            message = "`documents[…]` numbers the positions of one axis"
+            raise error("shape", message, span, "write `documents[?time]`")
+        return TensorType(kind="mask", axes=tuple(axes), is_packed=True)
+    return TensorType.model_validate({"kind": kind, "axes": tuple(axes)})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from modspec.diagnostics import MOST_ERRORS, START, Diagnostic, Note, suggestion
 from modspec.elaboration.values import MODIFIERS
-from modspec.python_names import GLOBALS
+from modspec.python_names import NOT_FOR_MODELS
 from modspec.syntax import tree
 
 
@@ -93,7 +93,7 @@ def _model_and_input(spec: tree.Spec) -> Iterator[Diagnostic]:
         fix = "declare this one with `module`, or move it to a file of its own"
         yield Diagnostic("duplicate", "a spec has one model", extra.span, fix, (first,))
     for name, span in models:
-        if name in GLOBALS:
+        if name in NOT_FOR_MODELS:
             message = f"the model cannot be called `{name}`: its Python code needs that name"
             yield Diagnostic("reserved-name", message, span, "choose another, such as `Net`")
 

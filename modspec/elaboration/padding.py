@@ -8,14 +8,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from modspec import ir
-from modspec.diagnostics import Diagnostic, Span
+from modspec.diagnostics import Diagnostic, Span, error
 
 Origins = tuple[frozenset[str], ...]
 """For each tensor, the inputs that have its positions."""
 
 
 def with_masks(model: ir.Model) -> tuple[ir.Model, list[Diagnostic]]:
-    masks = {name for name, tensor in model.inputs if tensor.kind == "mask"}
+    masks = {
+        name for name, tensor in model.inputs if tensor.kind == "mask" and len(tensor.axes) == 1
+    }
     if not any(need.name in masks for need in model.body.needs):
         return model, []
     tracer, first = _Tracer(model, masks), (frozenset([model.inputs[0][0]]),)
@@ -60,10 +62,12 @@ class _Tracer:
     def _apply(self, node: ir.Apply, x: Origins) -> tuple[ir.Node, Origins]:
         primitive, operand = node.primitive, node.primitive.masked_operand
         time, (output,) = node.input[operand].time, node.output
-        keeps_positions = primitive.positions != "mixed" and output.time == node.input[0].time
-        origins = (x[0] if operand else frozenset().union(*x)) if keeps_positions else frozenset()
-        if node.mask or node.input[-1].kind == "mask":
-            for mask in self._values[node.mask.name][0] if node.mask else x[-1]:
+        sources = primitive.position_sources(node.input, output)
+        origins = frozenset().union(*(x[index] for index in sources))
+        given = [self._values[node.mask.name][0]] if node.mask else []
+        given += [each for each, t in zip(x, node.input, strict=True) if t.kind == "mask"]
+        if named := self._masks & frozenset().union(*given):
+            for mask in sorted(named):
                 self._covered[mask] |= x[operand] - self._masks
         elif primitive.positions != "alone":
             covering = [
@@ -71,7 +75,12 @@ class _Tracer:
                 for mask, inputs in self._covered.items()
                 if inputs & x[operand] and self._types[mask].axes == (time,)
             ]
-            if covering and primitive.positions == "mixed":
+            is_packed = any(self._types[mask].is_packed for mask in covering)
+            if is_packed and not primitive.takes_documents(node.input):
+                self._warn(
+                    node, "mixes the documents of a sequence", "give it one document at a time"
+                )
+            elif covering and primitive.positions == "mixed":
                 self._warn(
                     node,
                     "mixes padding in, and takes no mask",
@@ -108,6 +117,9 @@ def _with_mask_arguments(body: ir.Node, name: str) -> ir.Node:
     names = [tuple(mask and mask.name for mask in column) for column in zip(*masks, strict=False)]
     if all(len(set(column)) == 1 for column in names):
         return body
+    if len({mask.output[0].is_packed for own in masks for mask in own if mask}) > 1:
+        message = f"`{name}` cannot take both padding and documents"
+        raise error("sharing", message, uses[0].span, "give all its uses the same kind of mask")
     arguments = [
         next(filter(None, (own[number] for own in masks))).with_parts(
             (), name=f"keep#{name}{names.index(column)}", is_optional=True

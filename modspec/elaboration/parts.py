@@ -44,28 +44,37 @@ class Builder:
         return node
 
 
-def primitive(definition: Primitive, span: Span) -> Part:
-    def make(input: Shape, _: Builder) -> ir.Node:
+def primitive(
+    definition: Primitive, span: Span, reals: tuple[tuple[str, Fraction], ...] = ()
+) -> Part:
+    def make(input: Shape, feed: Builder) -> ir.Node:
+        applied, chosen, routing = definition, None, input[0].routing
         try:
             _check_operands(definition, input)
-            output = definition.output(input)
+            if routing:
+                applied = definition.among_experts(routing.experts)
+            output = applied.output(input)
         except Misfit as refusal:
             message = f"`{definition.name}` {refusal.problem}; it is fed {describe(input)}"
             raise error("shape", message, span, refusal.fix) from None
         if any(len(a) > 200 if isinstance(a, str) else a > limits.AXIS_LENGTH for a in output.axes):
             raise error("too-large", "this makes an axis too long", span, "feed it less")
-        return ir.Apply(span=span, input=input, output=(output,), primitive=definition)
+        if routing and applied is not definition:
+            name = routing.value
+            chosen = ir.Read(span=span, input=input, output=feed.values[name], name=name)
+        return ir.Apply(
+            span=span, input=input, output=(output,), primitive=applied, mask=chosen, reals=reals
+        )
 
     return Part(span, make)
 
 
 def _check_operands(definition: Primitive, input: Shape) -> None:
     arity, kinds = definition.arity, definition.kinds
-    if definition.takes_mask and len(input) > 1 and input[-1].kind == "mask":
-        input = input[:-1]
+    input = definition.checked_inputs(input)
     if arity == 1 and len(input) > 1:
         raise Misfit("takes one tensor", "join the branches first, by `Concat` or `(a + b) / 2`")
-    if len(input) != (arity or max(2, len(input))):
+    if len(input) != (arity or max(definition.least_arity, len(input))):
         fix = "put branches in brackets before it, with commas between"
         raise Misfit(f"takes a tuple of {arity or 'several'}", fix)
     for tensor in input:
@@ -93,7 +102,7 @@ def let(name: str, value: Part, body: Part, span: Span) -> Part:
         feed.values[name] = computed.output
         rest = feed(body, input)
         if all(need.name != name for need in rest.needs):
-            if not computed.weight_count:
+            if not computed.has_layers:
                 return rest
             message = f"the value `{ir.written_name(name)}` is never used"
             raise error(
@@ -136,7 +145,7 @@ def total(terms: Sequence[Part], span: Span) -> Part:
                     "shape",
                     f"cannot add {describe(first.output)} and {describe(other.output)}",
                     other.span,
-                    "make both shapes equal: nothing broadcasts",
+                    "make both shapes equal, or write `Broadcast(…)` around the smaller",
                     *([] if first.span == other.span else [Note(first.span, "the first term")]),
                 )
         _require_floats(first.output, "added", span)

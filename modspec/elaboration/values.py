@@ -8,6 +8,7 @@ from typing import NamedTuple
 from modspec.diagnostics import Span, SpecError, error, suggestion
 from modspec.elaboration.arithmetic import show
 from modspec.elaboration.parts import Part
+from modspec.formulas import Size, formula_of
 from modspec.syntax.tree import Word
 
 MODIFIERS = ("sensitivity", "mass", "bound")
@@ -94,4 +95,4 @@ def as_count(given: Given, what: str, least: int, most: int) -> int:
     if not isinstance(number, Fraction) or number.denominator != 1 or not least <= number <= most:
         expected = f"a whole number from {least} to {most}"
         raise wrong_value(what, expected, given, "change it; `//` divides and rounds down")
-    return int(number)
+    return Size.of(formula_of(number))

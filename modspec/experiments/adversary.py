@@ -52,6 +52,7 @@ class Adversary:
         self._executor, self._example = executor, example
         self._iterations, self._restarts = iterations, restarts
         self._plan = {weight.key: weight for weight in executor.model.weight_plan}  # type: ignore[union-attr]
+        self._limits = {w.key: w.bound or w.planned_at_most for w in executor.report.weights}
 
     def worst(self, quantity: str, region: Region, moving: Sequence[Signal]) -> float | None:
         """None if nothing can move. `moving` are the inputs that a derivative is taken in."""
@@ -69,7 +70,7 @@ class Adversary:
         room = 1 - 2 * _STEP  # Leaves space for the differences.
         floats = [signal for signal in region.inputs if self._example[signal].is_floating_point()]
         point: Point = {s: self._input(s, room * s.size, start) for s in floats}
-        point |= {key: self._weight(key, room * (self._plan[key].bound or 1)) for key in keys}
+        point |= {key: self._weight(key, room * (self._limits[key])) for key in keys}
         directions: list[Point] = []
         steps = []
         for by in DERIVATIVES[quantity]:
@@ -78,7 +79,7 @@ class Adversary:
                 steps.append(_STEP * min(s.size or 1 for s in moving))
             else:
                 directions.append({key: self._weight(key, self._plan[key].scale) for key in keys})
-                reaches = (self._plan[key].scale / (self._plan[key].bound or 1) for key in keys)
+                reaches = (self._plan[key].scale / (self._limits[key]) for key in keys)
                 steps.append(_STEP / (max(reaches) or 1))
 
         balls = [ball for group in (point, *directions) for ball in group.values()]

@@ -93,8 +93,13 @@ def _own_bonds(report: Report) -> Iterator[Claim]:
             and id(node) not in seen
         ):
             seen.add(id(node))
-            size, (slope,), bend, _ = node.primitive.true([step.inputs[0].operand])
-            declared = {"size": size, "input": slope} | ({"gamma": bend[0][0]} if bend else {})
-            for quantity, value in declared.items():
-                name = f"`{node.primitive.path}`"
-                yield Claim(name, node.span, quantity, "declared", value, None, region, step.inputs)
+            size, slopes, bend, _ = node.primitive.true([x.operand for x in step.inputs])
+            name = f"`{node.primitive.path}`"
+            yield Claim(name, node.span, "size", "declared", size, None, region, step.inputs)
+            for i, (signal, slope) in enumerate(zip(step.inputs, slopes, strict=True)):
+                subject = name + f" in input {i + 1}" * (len(slopes) > 1)
+                declared = {"input": slope} | ({"gamma": bend[i][i]} if bend else {})
+                for quantity, value in declared.items():
+                    yield Claim(
+                        subject, node.span, quantity, "declared", value, None, region, [signal]
+                    )

@@ -38,6 +38,8 @@ def read_weights(path: Path, report: Report) -> dict[str, Tensor]:
         ) from None
 
     expected = {each.key: each.weight.shape for each in report.weights}
+    buffers = report.buffers()
+    expected |= buffers
     entries = [saved, *saved.values()] if isinstance(saved, Mapping) else []
     candidates = [_unwrapped(each, expected) for each in entries if isinstance(each, Mapping)]
     matches = [each for each in candidates if each.keys() == expected.keys()]
@@ -58,7 +60,9 @@ def read_weights(path: Path, report: Report) -> dict[str, Tensor]:
         if tensor.shape != expected[key]:
             shapes = f"{list(tensor.shape)} in {path} and {list(expected[key])} in the spec"
             raise UsageError(f"`{key}` is {shapes}; give the -D values that it was made with")
-        if not (tensor.is_floating_point() and tensor.double().isfinite().all()):
+        if not (
+            (tensor.is_floating_point() or key in buffers) and tensor.double().isfinite().all()
+        ):
             raise UsageError(f"`{key}` in {path} is not all finite floating-point numbers")
     return matches[0]
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from modspec import ir
-from modspec.analysis.circuit import Region, Signal, Step, key_of
+from modspec.analysis.circuit import Region, Signal, Step
 from modspec.analysis.report import Report
-from modspec.primitives.base import Atom, Bond
+from modspec.primitives.base import Bond, Layer
 from modspec.shapes import TensorType
 
 Values = dict[Signal, Tensor]
@@ -24,7 +24,10 @@ class Executor(nn.Module):
     def __init__(self, report: Report, package: ModuleType, model: nn.Module) -> None:
         super().__init__()
         self.report, self.model = report, model
-        self._names = {**vars(package.model), "self": model}
+        # The package's own name for its model may hide one of the runtime's.
+        own = vars(package.model)
+        hidden = {report.model.name: own.get(f"Runtime{report.model.name}")}
+        self._names = {**own, **hidden, "self": model}
         self._functions: dict[int, Callable[..., Tensor]] = {}
 
     def run(
@@ -51,16 +54,15 @@ class Executor(nn.Module):
             case ir.Scaled(factor=factor):
                 return float(factor) * inputs[0]
             case ir.Apply() as node:
-                owner = step.weights and key_of(step.weights[0].path[:-1])
-                layer = self.model.get_submodule(owner) if owner else None
+                layer = self.model.get_submodule(step.layer) if step.layer else None
                 return self._function(node)(layer, mask, *inputs)
         return inputs[0]
 
     def _function(self, node: ir.Apply) -> Callable[..., Tensor]:
         if id(node) not in self._functions:
             names, primitive = [f"x{i}" for i in range(len(node.input))], node.primitive
-            arguments = names + ["mask=mask"] * bool(node.mask)
-            if isinstance(primitive, Atom):
+            arguments = names + ([f"{node.mask_keyword}=mask"] if node.mask else [])
+            if isinstance(primitive, Layer):
                 code = primitive.emit_call(node.input[0], "layer", arguments)
             else:
                 assert isinstance(primitive, Bond)
@@ -114,6 +116,8 @@ def random_inputs(report: Report, count: int, length: int = 8) -> Values:
         shape = [count, *(length if isinstance(axis, str) else axis for axis in signal.type.axes)]
         if signal.type.kind == "index":
             values[signal] = torch.randint(int(min(fewest_rows("Embed"), 2**31)), shape)
+        elif signal.type.is_packed:
+            values[signal] = (torch.rand(shape) < 0.3).cumsum(-1)
         elif signal.type.kind == "mask":
             values[signal] = torch.rand(shape) < 0.8
         else:

@@ -51,10 +51,11 @@ class Change(NamedTuple):
 class Trained:
     def __init__(self, report: Report, package: ModuleType, weights: Mapping[str, Tensor]) -> None:
         self.report = report
-        self._weights = {key: value.double() for key, value in weights.items()}
+        self._weights = {w.key: weights[w.key].double() for w in report.weights}
         with torch.device("meta"):
             self.model = new_model(report, package).eval().requires_grad_(False)
-        self.model.load_state_dict(self._weights, assign=True)
+        self.model.load_state_dict({**weights, **self._weights}, assign=True)
+        self.model.double()
         self._executor = Executor(report, package, self.model)
         self._plan = {weight.key: weight for weight in self.model.weight_plan}
         self.norms = {key: self._norm(key, value) for key, value in self._weights.items()}

@@ -14,4 +14,5 @@ PRIMITIVES: dict[str, type[Primitive]] = {
     and issubclass(member, Atom | Bond)
     and not inspect.isabstract(member)
     and not name.startswith("_")
+    and member.is_public
 }

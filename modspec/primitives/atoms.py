@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
+from pydantic import Field
+
 from modspec.primitives.base import (
     MAX_ABS,
     ROW_RMS,
@@ -13,8 +15,10 @@ from modspec.primitives.base import (
     Decoding,
     Flag,
     Misfit,
+    NonNegative,
     Norm,
     Operand,
+    Primitive,
     StartingNorm,
     bias_weight,
     time_axes,
@@ -57,9 +61,36 @@ class Linear(Atom):
     def multiply_adds(self, inputs: Shape, length: int) -> int:
         return inputs[0].positions(length) * inputs[0].channels * self.out
 
-    def emit(self, input: TensorType) -> str:
+    def build(self, input: TensorType) -> str:
         bias = "" if self.bias else ", bias=False"
-        return f"Linear({input.channels}, {self.out}{bias}{self.keywords('heads')})"
+        return f"nn.Linear({input.channels}, {self.out}{bias})"
+
+    def among_experts(self, count: int) -> Primitive:
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return _ExpertLinear.model_construct(**given, experts=count)
+
+
+class _ExpertLinear(Linear):
+    """A `Linear` inside `Experts`, whose weights are stacked."""
+
+    experts: Count
+
+    @property
+    def name(self) -> str:
+        return "Linear"
+
+    def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
+        return tuple(
+            each._replace(
+                shape=(self.experts, *each.shape),
+                norm=each.norm.model_copy(update={"batch_axes": 1}),
+            )
+            for each in super().weights(input)
+        )
+
+    def build(self, input: TensorType) -> str:
+        bias = "" if self.bias else ", bias=False"
+        return f"ExpertLinear({self.experts}, {input.channels}, {self.out}{bias})"
 
 
 class Embed(Atom):
@@ -78,21 +109,24 @@ class Embed(Atom):
         table = AtomWeight("weight", (self.count, self.width), ROW_RMS)
         return (table, bias_weight(self.width)) if self.bias else (table,)
 
-    def emit(self, input: TensorType) -> str:
-        layer = "BiasedEmbedding" if self.bias else "Embedding"
+    def build(self, input: TensorType) -> str:
+        layer = "BiasedEmbedding" if self.bias else "nn.Embedding"
         return f"{layer}({self.count}, {self.width})"
 
     def as_head(self) -> Atom:
-        return _Unembed(count=self.count, width=self.width, init=self.init)
+        return TiedHead.model_construct(count=self.count, width=self.width, init=self.init)
 
 
-class _Unembed(Embed):
+class TiedHead(Embed):
     """The same table, used the other way round. A spec calls it as `Unembed(table)`."""
 
     kinds = ("float",)
     # Unrelated rows give 1/√count + 1/√width. This is that at 64 of each, whatever the sizes are,
     # since the one logit that an embedding lines up with must not grow with them.
     usual_gain = 1 / 4
+    is_public = False
+    divides: Flag = True
+    """By the width. Generated code leaves that out where a factor would undo it."""
 
     @property
     def name(self) -> str:
@@ -111,7 +145,7 @@ class _Unembed(Embed):
         return 1 / math.sqrt(self.width)
 
     def emit_call(self, input: TensorType, layer: str, arguments: Sequence[str]) -> str:
-        return f"unembed({arguments[0]}, {layer})"
+        return f"unembed({arguments[0]}, {layer})" + (f" / {self.width}" if self.divides else "")
 
 
 class Positions(Atom):
@@ -135,15 +169,50 @@ class Positions(Atom):
     def decoding(self, inputs: Shape, axis: str) -> Decoding:
         return "cached" if self._leading_axes(inputs[0])[-1] == axis else "local"
 
+    def takes_documents(self, inputs: Shape) -> bool:
+        return True
+
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
         return (AtomWeight("weight", (self.count, self.width), ROW_RMS, role="replaces"),)
 
-    def emit(self, input: TensorType) -> str:
+    def build(self, input: TensorType) -> str:
         return f"Positions({self.count}, {self.width})"
 
     @staticmethod
     def _leading_axes(x: TensorType) -> tuple[int | str, ...]:
         return x.axes if x.kind == "index" else time_axes(x)
+
+
+class Parameter(Atom):
+    """A learned vector of `width` channels, or a sequence of `count` of them, which is the same for
+    every example: a class token, a temperature or a log-deviation. It ignores what it is fed."""
+
+    kinds = ("float", "image", "index", "mask")
+    width: Count
+    count: Count | None = Field(None, description="a whole number above 0")
+    init: StartingNorm = None
+
+    def operand_count(self, inputs: Shape) -> int:
+        return 0
+
+    def position_sources(self, inputs: Shape, output: TensorType) -> Sequence[int]:
+        return ()
+
+    def output(self, inputs: Shape) -> TensorType:
+        return TensorType(kind="float", axes=self._shape)
+
+    def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
+        return (AtomWeight("weight", self._shape, ROW_RMS, role="replaces"),)
+
+    def build(self, input: TensorType) -> str:
+        return f"Learned({', '.join(map(str, self._shape))})"
+
+    def emit_call(self, input: TensorType, layer: str, arguments: Sequence[str]) -> str:
+        return f"{layer}({arguments[0]}, example_axes={len(input.axes)})"
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return (self.width,) if self.count is None else (self.count, self.width)
 
 
 class Bias(Atom):
@@ -155,14 +224,14 @@ class Bias(Atom):
     def is_splittable(self, inputs: Shape) -> bool:
         return inputs[0].has_heads
 
-    def emit(self, input: TensorType) -> str:
+    def build(self, input: TensorType) -> str:
         return f"Bias({_per_channel(input)})"
 
 
 class Gain(Atom):
-    """Multiplies each channel by a learned number."""
+    """Multiplies each channel by a learned number. It alone may have an `init` above 1."""
 
-    init: StartingNorm = None
+    init: NonNegative | None = Field(None, description="a number that is 0 or more")
 
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
         return (AtomWeight("weight", (input.channels,), MAX_ABS),)
@@ -173,7 +242,7 @@ class Gain(Atom):
     def is_splittable(self, inputs: Shape) -> bool:
         return inputs[0].has_heads
 
-    def emit(self, input: TensorType) -> str:
+    def build(self, input: TensorType) -> str:
         return f"Gain({_per_channel(input)})"
 
 

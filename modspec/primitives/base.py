@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple
 from pydantic import ConfigDict, Field
 
 from modspec import limits
+from modspec.formulas import formula_of
 from modspec.shapes import Frozen, Kind, Shape, TensorType
 
 _MOST = limits.AXIS_LENGTH
@@ -80,26 +81,45 @@ class Primitive(Frozen):
 
     model_config = ConfigDict(strict=True)
 
+    is_public: ClassVar[bool] = True
+    """Whether a spec can call it by its class's name."""
     arity: ClassVar[int | None] = 1
-    """How many tensors it takes; None for two or more."""
+    """How many tensors it takes; None for `least_arity` or more."""
+    least_arity: ClassVar[int] = 2
     kinds: ClassVar[tuple[Kind, ...]] = ("float", "image")
     takes_mask: ClassVar[bool] = False
-    """Whether a mask may also come as the last of its inputs."""
+    """Whether masks may also come as the last of its inputs."""
+    further_inputs: ClassVar[tuple[str, ...]] = ()
+    """Arguments that are parts. Their outputs join its inputs, before any masks."""
     positions: ClassVar[Treatment] = "alone"
     """It treats each position alone; or mixes or counts them, with `mask = …` or without."""
     masked_operand: ClassVar[int] = 0
+    suits_experts: ClassVar[bool] = True
+    """Whether it can take rows in any order, if it treats each position alone."""
+    reads_the_past: ClassVar[bool] = False
+    """Whether a model that has it, and can be decoded, gains from a cache."""
+    after_mask: ClassVar[tuple[str, ...]] = ()
+    """The fields that come after `mask` in a call."""
 
     @property
     def name(self) -> str:
         return type(self).__name__
 
     @classmethod
+    def parameters(cls) -> tuple[str, ...]:
+        early = (name for name in cls.model_fields if name not in cls.after_mask)
+        mask = ["mask"] * (cls.positions == "masked")
+        return (*early, *mask, *cls.further_inputs, *cls.after_mask)
+
+    @classmethod
     def signature(cls) -> str:
-        arguments = [
-            name if field.is_required() else f"{name} = {_literal(field.default)}"
-            for name, field in cls.model_fields.items()
-        ] + ["mask = …"] * (cls.positions == "masked")
-        return f"{cls.__name__}({', '.join(arguments)})" if arguments else cls.__name__
+        def argument(name: str) -> str:
+            field = cls.model_fields.get(name)
+            is_required = field and field.is_required()
+            return name if is_required else f"{name} = {_literal(field and field.default)}"
+
+        arguments = ", ".join(map(argument, cls.parameters()))
+        return f"{cls.__name__}({arguments})" if arguments else cls.__name__
 
     @classmethod
     def summary(cls) -> str:
@@ -109,6 +129,32 @@ class Primitive(Frozen):
     def habit(cls, argument: str, value: object) -> str | None:
         """The fix, if this wrong value of an argument is what another library would want."""
         return None
+
+    def checked_inputs(self, inputs: Shape) -> Shape:
+        """Those that `arity` and `kinds` describe. `output` checks the rest."""
+        while self.takes_mask and len(inputs) > 1 and inputs[-1].kind == "mask":
+            inputs = inputs[:-1]
+        return inputs
+
+    def operand_count(self, inputs: Shape) -> int:
+        """How many of the first inputs it computes with. Of the rest it reads ids or shapes."""
+        return len(self.checked_inputs(inputs))
+
+    def position_sources(self, inputs: Shape, output: TensorType) -> Sequence[int]:
+        """The inputs whose positions the output has, so that their mask covers it too."""
+        if self.positions == "mixed" or output.time != inputs[0].time:
+            return ()
+        return (0,) if self.masked_operand else range(len(inputs))
+
+    def takes_documents(self, inputs: Shape) -> bool:
+        """Whether it can keep apart the documents that are packed into a sequence."""
+        return False
+
+    def among_experts(self, count: int) -> "Primitive":
+        """What it is inside `Experts`. Raises `Misfit`."""
+        if not self.suits_experts or self.positions != "alone" or isinstance(self, Layer):
+            raise Misfit("cannot be in an expert", "put it before `Experts`, or after")
+        return self
 
     def output(self, inputs: Shape) -> TensorType:
         """Raises `Misfit`. The number of inputs and their kinds have been checked."""
@@ -127,17 +173,38 @@ class Primitive(Frozen):
         return 0
 
     def keywords(self, *names: str) -> str:
-        """Those of these arguments that differ from their defaults, as Python keywords."""
+        """As Python keywords, those of these arguments that have a name or are not the default."""
         fields = type(self).model_fields
-        given = ((name, getattr(self, name)) for name in names)
-        return "".join(f", {name}={v!r}" for name, v in given if v != fields[name].default)
+        return "".join(
+            f", {name}={value!r}"
+            for name in names
+            for value in [getattr(self, name)]
+            if value != fields[name].default or (value is not None and formula_of(value).operands)
+        )
+
+
+class Layer(Primitive):
+    """A primitive that is a submodule: an atom, or a bond with buffers."""
+
+    @abstractmethod
+    def build(self, input: TensorType) -> str:
+        """A Python expression that builds it."""
+
+    def emit_call(self, input: TensorType, layer: str, arguments: Sequence[str]) -> str:
+        return f"{layer}({', '.join(arguments)})"
+
+    def buffers(self, input: TensorType) -> dict[str, tuple[int, ...]]:
+        """The shape of what it has in the `state_dict`, besides weights."""
+        return {}
 
 
 class Bond(Primitive):
     """A primitive without weights."""
 
-    is_product: ClassVar[bool] = False
-    """Whether `emit` gives a product, which needs its operands in brackets, and not a call."""
+    operator: ClassVar[Literal["+", "*"] | None] = None
+    """What `emit` joins its operands with, if it does not give a call."""
+    is_trusted: ClassVar[bool] = False
+    """Whether even its true constants rest on its `assumptions`."""
     mixes_channels: ClassVar[bool] = False
     """Whether its code would run on a slice of the channels, and give a wrong result."""
     attained: ClassVar[float] = 1.0
@@ -197,26 +264,21 @@ class AtomWeight(NamedTuple):
     name: str
     shape: tuple[int, ...]
     norm: Norm
-    role: Literal["multiplies", "adds", "replaces"] = "multiplies"
-    """What it does to the value so far."""
+    role: Literal["multiplies", "adds", "replaces", "recurs"] = "multiplies"
+    """What it does to the value so far. One that recurs adds a multiple of the last state."""
 
 
-class Atom(Primitive):
+class Atom(Layer):
     """A primitive with weights, each of mass 1. Its constants follow from their roles."""
 
     usual_gain: ClassVar[float] = 1.0
     """The most that it multiplies any input's size by at norm 1, unless its rows are alike."""
+    is_recurrent: ClassVar[bool] = False
+    """Whether its output is a state of size 1 or less, which has no bound on its sensitivity."""
 
     @abstractmethod
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
         """In the order in which they act."""
-
-    @abstractmethod
-    def emit(self, input: TensorType) -> str:
-        """A Python expression that builds the layer."""
-
-    def emit_call(self, input: TensorType, layer: str, arguments: Sequence[str]) -> str:
-        return f"{layer}({', '.join(arguments)})"
 
     def output_slices(self, input: Operand) -> int:
         """The output's `Operand.slices`."""

@@ -62,10 +62,10 @@ class Convolution(Atom):
     def multiply_adds(self, inputs: Shape, length: int) -> int:
         return self.output(inputs).positions(length) * math.prod(self.weights(inputs[0])[0].shape)
 
-    def emit(self, input: TensorType) -> str:
-        options = self.keywords("stride", "padding", "dilation", "groups", "per_tap")
+    def build(self, input: TensorType) -> str:
+        options = self.keywords("stride", "padding", "dilation", "groups")
         bias = "" if self.bias else ", bias=False"
-        return f"{self.name}({input.channels}, {self.out}, {self.kernel}{options}{bias})"
+        return f"nn.{self.name}({input.channels}, {self.out}, {self.kernel}{options}{bias})"
 
 
 class Conv1d(Convolution):
@@ -73,6 +73,7 @@ class Conv1d(Convolution):
     `float[time, channels]`. With `causal = true` it pads only the past, and keeps the length."""
 
     positions = "masked"
+    reads_the_past = True
     causal: Flag = False
 
     def output(self, inputs: Shape) -> TensorType:
@@ -88,9 +89,12 @@ class Conv1d(Convolution):
     def decoding(self, inputs: Shape, axis: str) -> Decoding:
         return "cached" if self.causal else "acausal"
 
-    def emit(self, input: TensorType) -> str:
+    def build(self, input: TensorType) -> str:
         kind = "Causal" if self.causal else "Time" if input.kind == "float" else ""
-        return kind + super().emit(input)
+        return kind + super().build(input).removeprefix("nn.") if kind else super().build(input)
+
+    def takes_documents(self, inputs: Shape) -> bool:
+        return inputs[0].kind == "float" and self.output(inputs).time == inputs[0].time
 
     def sliding_axes(self, x: TensorType) -> tuple[Axis, ...]:
         if x.kind == "image":

@@ -12,6 +12,7 @@ from modspec.primitives.gaussian import gaussian_response
 from modspec.shapes import Shape
 
 _TANH_BEND = 0.769801
+_LARGEST_EXPONENT, _LARGEST_NOMINAL = 700, 1e100
 
 
 def _sigmoid(x: float) -> float:
@@ -163,6 +164,78 @@ class Sigmoid(Elementwise):
 
     def size(self, input_size: float) -> float:
         return 1 / (1 + math.exp(-input_size))
+
+
+class Sin(Elementwise):
+    """The sine."""
+
+    slope: ClassVar[float] = 1.0
+    bend: ClassVar[float] = 1.0
+    call: ClassVar[str] = "torch.sin({})"
+
+    def at(self, x: float) -> float:
+        return math.sin(x)
+
+    def size(self, input_size: float) -> float:
+        return min(input_size, 1.0)
+
+    def typical(self, inputs: Sequence[Typical]) -> Response:
+        # A quadrature would miss the turns of a large input.
+        mean_cosine = math.expm1(-2 * inputs[0].size ** 2)
+        return Response(math.sqrt(-mean_cosine / 2), (math.sqrt(1 + mean_cosine / 2),))
+
+
+class Exp(Bond):
+    """The exponential."""
+
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        root = math.sqrt(inputs[0].type.channels)
+        peak = _exp(root * inputs[0].size)
+        return Constants(peak, (peak,), [[root * peak]])
+
+    def nominal(self, inputs: Sequence[Operand]) -> Constants:
+        peak = min(_exp(inputs[0].size), _LARGEST_NOMINAL)
+        return Constants(peak, (peak,), [[peak]])
+
+    def typical(self, inputs: Sequence[Typical]) -> Response:
+        size = min(_exp(inputs[0].size), _LARGEST_NOMINAL)
+        return Response(size, (size,), negative=0.0)
+
+    def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
+        return ("no channel dominates the input of `Exp`",) * (inputs[0].type.channels > 1)
+
+    def is_splittable(self, inputs: Shape) -> bool:
+        return True
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return f"torch.exp({arguments[0]})"
+
+
+def _exp(x: float) -> float:
+    return math.exp(x) if x < _LARGEST_EXPONENT else math.inf
+
+
+class Offset(Bond):
+    """Adds a number. A spec writes it as `1 + part`."""
+
+    is_public = False
+    operator = "+"
+    value: float
+
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        return Constants(inputs[0].size + abs(self.value), (1.0,), slices=inputs[0].slices)
+
+    def typical(self, inputs: Sequence[Typical]) -> Response:
+        x = inputs[0]
+        size = math.hypot(x.size, self.value)
+        below = x.negative * x.size**2 + (self.value < 0) * self.value**2
+        return Response(size, (1.0,), below / size**2 if size else 0.5)
+
+    def is_splittable(self, inputs: Shape) -> bool:
+        return True
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return f"{self.value!r} + {arguments[0]}"
 
 
 class Step(Elementwise):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from modspec.primitives.base import Bond, Constants, Misfit, Operand, Response, Typical
+from modspec.primitives.base import Bond, Constants, Decoding, Misfit, Operand, Response, Typical
 from modspec.shapes import Shape, TensorType
 
 
@@ -11,11 +11,14 @@ class Multiply(Bond):
     """The elementwise product of a pair. `a * b` is short for `(a, b) >> Multiply`."""
 
     arity = 2
-    is_product = True
+    operator = "*"
 
     def output(self, inputs: Shape) -> TensorType:
         if inputs[0] != inputs[1]:
-            raise Misfit("needs two tensors of one shape", "make both equal: nothing broadcasts")
+            raise Misfit(
+                "needs two tensors of one shape",
+                "make both equal, or write `Broadcast(…)` around the smaller",
+            )
         return inputs[0]
 
     def true(self, inputs: Sequence[Operand]) -> Constants:
@@ -67,3 +70,35 @@ class Concat(Bond):
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"torch.cat([{', '.join(arguments)}], {inputs[0].channel_axis})"
+
+
+class Append(Bond):
+    """Joins a tuple of sequences in time. A vector counts as one position, so
+    `(Parameter(width), Identity) >> Append` puts a class token first."""
+
+    positions = "mixed"
+    arity = None
+    kinds = ("float",)
+
+    def output(self, inputs: Shape) -> TensorType:
+        axes = {len(x.axes) for x in inputs}
+        if len({x.channels for x in inputs}) > 1 or max(axes) != 2:
+            fix = "feed it `float[?time, channels]`, and more such sequences or vectors"
+            raise Misfit("needs sequences of one width", fix)
+        lengths = [x.axes[0] if len(x.axes) > 1 else 1 for x in inputs]
+        known = sum(length for length in lengths if isinstance(length, int))
+        dynamic = [length for length in lengths if isinstance(length, str)]
+        time = f"({'+'.join(dynamic + [f'{known:d}'] * bool(known))})" if dynamic else known
+        return TensorType(kind="float", axes=(time, inputs[0].channels))
+
+    def decoding(self, inputs: Shape, axis: str) -> Decoding:
+        return "acausal"
+
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        sizes = [x.size for x in inputs]
+        # Sizes beyond a float's range cannot be compared.
+        is_comparable = 0 < max(sizes) < math.inf
+        return Constants(max(sizes) if is_comparable else sum(sizes), (1.0,) * len(inputs))
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return f"append({', '.join(arguments)})"

@@ -20,15 +20,6 @@ class Normalization(Bond):
     eps: Positive
 
     @property
-    @abstractmethod
-    def function(self) -> str: ...
-
-    def true(self, inputs: Sequence[Operand]) -> Constants:
-        root, size = math.sqrt(self.eps), inputs[0].size
-        output = math.sin(math.atan2(size, root)) if size > 1e-9 * root else size * (1 / root)
-        return Constants(output, (1 / root,), [[_BEND / self.eps]])
-
-    @property
     def least_normalized(self) -> float:
         # With so large an eps it is only a soft clip, whose true slope is 1 or less.
         return math.sqrt(self.eps) if self.eps < 1 else 0.0
@@ -47,6 +38,19 @@ class Normalization(Bond):
         root = math.sqrt(self.eps)
         return max(root, min(size, _LARGEST_DIVISOR)) if self.least_normalized else root
 
+
+class ChannelNormalization(Normalization):
+    """Of each position by itself."""
+
+    @property
+    @abstractmethod
+    def function(self) -> str: ...
+
+    def true(self, inputs: Sequence[Operand]) -> Constants:
+        root, size = math.sqrt(self.eps), inputs[0].size
+        output = math.sin(math.atan2(size, root)) if size > 1e-9 * root else size * (1 / root)
+        return Constants(output, (1 / root,), [[_BEND / self.eps]])
+
     def typical(self, inputs: Sequence[Typical]) -> Response:
         x = inputs[0]
         gain = 1 / math.hypot(x.size, math.sqrt(self.eps))
@@ -61,21 +65,21 @@ class Normalization(Bond):
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         x, axis = arguments[0], inputs[0].channel_axis
         # Always stated: torch's default changes with the dtype, and the bounds would too.
-        eps = "2**-23" if self.eps == _FLOAT32_EPSILON else repr(self.eps)
-        rest = f"({inputs[0].channels},), eps={eps}"
+        is_usual = "eps" not in self.model_fields_set and self.eps == _FLOAT32_EPSILON
+        rest = f"({inputs[0].channels},), eps={'2**-23' if is_usual else self.eps}"
         if axis == -1:
             return f"{self.function}({x}, {rest})"
         return f"{self.function}(torch.movedim({x}, {axis}, -1), {rest}).movedim(-1, {axis})"
 
 
-class RMSNorm(Normalization):
+class RMSNorm(ChannelNormalization):
     """x / √(mean(x²) + eps) over the channels, with no gain. `eps` is torch's for float32."""
 
     eps: Positive = _FLOAT32_EPSILON
     function: ClassVar[str] = "F.rms_norm"
 
 
-class LayerNorm(Normalization):
+class LayerNorm(ChannelNormalization):
     """`RMSNorm` after subtracting the channels' mean. For torch's own, add `>> Gain >> Bias`."""
 
     eps: Positive = 1e-5
@@ -85,9 +89,12 @@ class LayerNorm(Normalization):
         x = inputs[0]
         if x.type.channels == 1:
             return Response(0.0, (0.0,))
-        # The mean holds 1/π of a rectified normal variable's mean square.
-        variance = 1 - (1 - 2 * x.negative) ** 2 / math.pi
-        return super().typical([Typical(x.type, x.size * math.sqrt(variance))])
+        return super().typical([centred(x)])
+
+
+def centred(x: Typical) -> Typical:
+    # The mean holds 1/π of a rectified normal variable's mean square.
+    return Typical(x.type, x.size * math.sqrt(1 - (1 - 2 * x.negative) ** 2 / math.pi))
 
 
 class Softmax(Bond):

@@ -119,6 +119,8 @@ class Mean(Resampling):
 
     def output(self, inputs: Shape) -> TensorType:
         x, *masks = inputs
+        if len(masks) > 1 or any(mask.is_packed for mask in masks):
+            raise Misfit("takes one mask of padding, and no documents", "give it a `mask[?time]`")
         if masks and (x.kind == "image" or len(x.axes) != 2):
             raise Misfit("takes a mask only for `float[time, channels]`", "remove the mask")
         if x.kind == "image":

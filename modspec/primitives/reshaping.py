@@ -4,7 +4,11 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 
+from pydantic import Field
+
+from modspec.formulas import with_name
 from modspec.primitives.base import Bond, Constants, Count, Misfit, Operand, time_axes
+from modspec.primitives.windows import Extent, for_each_axis
 from modspec.shapes import Shape, TensorType
 
 
@@ -69,6 +73,38 @@ class Unflatten(Redistribution):
         return f"torch.unflatten({arguments[0]}, -1, {self.output(inputs).axes})"
 
 
+class Unpatches(Redistribution):
+    """Undoes `Patches(size)`, for a grid of patches that is square, or has this many `rows`."""
+
+    size: Extent
+    rows: Count | None = Field(None, description="a whole number above 0")
+
+    def output(self, inputs: Shape) -> TensorType:
+        (x,), (height, width) = inputs, self._patch
+        if len(x.axes) != 2 or isinstance(count := x.axes[0], str):
+            raise Misfit("needs a known number of patches", "give the image's `?` axes a length")
+        rows = self._rows(count)
+        if x.channels % (height * width) or count % rows or not (self.rows or rows**2 == count):
+            fix = f"feed it a multiple of {height * width} channels, and give `rows` if not square"
+            raise Misfit("cannot make an image of whole patches", fix)
+        axes = (x.channels // (height * width), rows * height, count // rows * width)
+        return TensorType(kind="image", axes=axes)
+
+    def concentration(self, x: TensorType) -> int:
+        return math.prod(self._patch)
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        height, width = self._patch
+        return f"unpatches({arguments[0]}, {self._rows(int(inputs[0].axes[0]))}, {height}, {width})"
+
+    @property
+    def _patch(self) -> tuple[int, ...]:
+        return for_each_axis(self.size, ("height", "width"))
+
+    def _rows(self, count: int) -> int:
+        return self.rows or math.isqrt(count)
+
+
 class Transpose(Redistribution):
     """Swaps time and channels, so that a `Linear` mixes positions."""
 
@@ -91,6 +127,8 @@ class Heads(Bond):
     kinds = ("float",)
     n: Count
 
+    suits_experts = False
+
     def output(self, inputs: Shape) -> TensorType:
         (x,) = inputs
         if x.has_heads:
@@ -102,7 +140,7 @@ class Heads(Bond):
                 f"feed it a multiple of {self.n} channels, such as {below + self.n}",
             )
         *outer, time = time_axes(x)
-        axes = (*outer, self.n, time, x.channels // self.n)
+        axes = (*outer, self.n, time, with_name(x.channels // self.n, "head_width"))
         return TensorType(kind="float", axes=axes, has_heads=True)
 
     def true(self, inputs: Sequence[Operand]) -> Constants:
@@ -119,7 +157,7 @@ class Heads(Bond):
         return True
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
-        return f"split_heads({arguments[0]}, width={inputs[0].channels // self.n})"
+        return f"split_heads({arguments[0]}, width={self.output(inputs).channels})"
 
 
 class MergeHeads(Bond):
@@ -132,7 +170,8 @@ class MergeHeads(Bond):
         if not x.has_heads:
             raise Misfit("needs an input that is in heads", "remove it, or put `Heads` before it")
         *outer, heads, time, _ = x.axes
-        return TensorType(kind="float", axes=(*outer, time, int(heads) * x.channels))
+        assert isinstance(heads, int)
+        return TensorType(kind="float", axes=(*outer, time, heads * x.channels))
 
     def true(self, inputs: Sequence[Operand]) -> Constants:
         return Constants(inputs[0].size, (1.0,))

@@ -157,8 +157,9 @@ class PerTap(Spectral):
 
 @dataclass(frozen=True)
 class RowRMS(Norm):
-    """The largest RMS of a row. A vector is one row."""
+    """The largest RMS of a row. A vector is one row. `batch_axes` are those of experts."""
 
+    batch_axes: int = 0
     rowwise = True
 
     def row_axes(self, shape: Sequence[int]) -> int:

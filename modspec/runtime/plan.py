@@ -34,7 +34,7 @@ class Weight:
 
     @property
     def is_bias(self) -> bool:
-        return self.key.rpartition(".")[2] == "bias"
+        return self.key.rpartition(".")[2].startswith("bias")
 
     def find(self, model: nn.Module) -> Tensor | None:
         """What the model now has under this key."""

@@ -34,8 +34,8 @@ class Certificate:
 
 
 def planned_ranges(report: Report) -> dict[Path, Range]:
-    """A weight without a `bound` is taken to be at norm 1."""
-    return {w.path: Range(w.bound or 1.0, w.scale) for w in report.weights}
+    """A weight without a `bound` is taken to be at norm 1, or at a start above that."""
+    return {w.path: Range(w.bound or w.planned_at_most, w.scale) for w in report.weights}
 
 
 def model_bounds(report: Report, chain: ChainRule, input_size: float = 1.0) -> Bounds:

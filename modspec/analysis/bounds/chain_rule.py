@@ -1,5 +1,6 @@
 """Carries bounds on a value and on its first two derivatives through a circuit."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -113,9 +114,9 @@ class ChainRule:
             path, weight = planned.path, planned.weight
             w, s = self._ranges[path]
             if self._is_nominal(step):
-                w = 0.0 if weight.role == "adds" else min(w, planned.norm)
+                w = 0.0 if weight.role in ("adds", "recurs") else min(w, planned.norm)
             self._leverage.append((path, step.output, x.size if weight.role == "multiplies" else 1))
-            if weight.role == "adds":
+            if weight.role in ("adds", "recurs"):
                 x = x._replace(size=x.size + w, weights=x.weights + s)
             elif weight.role == "replaces":
                 x, gain = Bounds(Wide(w), weights=Wide(s)), 0.0
@@ -129,6 +130,12 @@ class ChainRule:
                     beta=x.beta * w + x.input * s if self._second_order else _ZERO,
                     gamma=x.gamma * w,
                 )
+        if step.atom.is_recurrent:
+            assert isinstance(step.node, ir.Apply)
+            self.kinks[id(step.node)] = step.node
+            slope = 1.0 if self._is_nominal(step) else math.inf
+            x, gain = Bounds(Wide(1.0), x.input * slope, x.weights * slope), gain * slope
+            self._leverage += [(each.path, step.output, slope - 1) for each in step.weights]
         self._gains.append((step, (gain,)))
         return x
 

@@ -41,20 +41,22 @@ class Planner:
         self._estimates = not all(weight.is_confined for weight in weights)
         self.assumptions = defaultdict[str, set[Span]](set)
         self._is_settled = False
-        for _ in range(_MOST_PASSES):
-            self._pass(weights)
+        for number in range(_MOST_PASSES):
+            self._pass(weights, is_first=not number)
             if self._is_settled:
                 break
         for residual in self._cuts:
             for entry in residual.entries:
                 entry.cut(residual.stream)
 
-    def _pass(self, weights: Sequence[PlannedWeight]) -> None:
+    def _pass(self, weights: Sequence[PlannedWeight], *, is_first: bool) -> None:
         self._is_settled = True
         self.assumptions.clear()
         self._typical, self._typical_to = TypicalPass(self._whole.inputs), 0
         for weight in weights:
-            weight.norm = weight.norm if weight.is_shared else 1.0
+            weight.norm = (
+                weight.norm if weight.is_shared and not is_first else weight.planned_at_most
+            )
         self._entered: dict[Signal, float] = {}
         """For a plain residual stream, its size before any branch was added."""
         self._cuts: list[Residual] = []
@@ -123,7 +125,7 @@ class Planner:
             fed, gain = self._offset_factor(step, weight, fed)
         elif fed > _ROUNDING and weight.share:
             self._lower(weight, 1 / fed)
-        output.size = gain * weight.norm * fed
+        output.size = 1.0 if step.atom.is_recurrent else gain * weight.norm * fed
         step.sensitivities = (0.0 if role == "replaces" else gain * weight.norm * kept,)
 
     def _offset_factor(self, use: Step, weight: PlannedWeight, fed: float) -> tuple[float, float]:

@@ -14,6 +14,7 @@ from modspec.analysis.circuit import (
     Signals,
     Stacking,
     Step,
+    key_of,
     pattern,
 )
 from modspec.analysis.report import PartReport
@@ -129,6 +130,7 @@ class Unrolled:
     def _apply(self, node: ir.Apply, inputs: Signals, place: _Place) -> Signals:
         step = self._step(node, inputs, place)
         step.mask = next(iter(self._values[node.mask.name]), None) if node.mask else None
+        step.layer = key_of(place.path) if node.has_layers else None
         if not node.weights:
             assert isinstance(node.primitive, Bond)
             step.bond = node.primitive
@@ -155,7 +157,7 @@ class Unrolled:
         if isinstance(node, ir.Shared):
             place = place._replace(path=(node.name,), is_shared=True)
             self._values |= {name: self._values[m.name] if m else () for name, m in node.masks}
-        elif node.weight_count:
+        elif node.has_layers:
             place = place.into(node.label)
         is_later_copy = any(step for step in place.path if isinstance(step, int))
         if is_later_copy or not node.body.weight_count or place.path in self.parts:

@@ -10,7 +10,6 @@ from modspec.analysis.check.unrolling import Unrolled
 from modspec.analysis.circuit import PlannedWeight, leverage
 from modspec.analysis.report import Assumption, Report
 from modspec.diagnostics import Diagnostic, Sources, SpecError
-from modspec.primitives.custom import Custom
 
 
 def check(model: ir.Model, sources: Sources, warnings: Sequence[Diagnostic]) -> Report:
@@ -45,7 +44,10 @@ def check(model: ir.Model, sources: Sources, warnings: Sequence[Diagnostic]) -> 
         for text in _assumed_of(weight):
             assumed[text].add(weight.span)
     trusted = {
-        text for step in steps if type(step.bond) is Custom for text in step.bond.assumptions(())
+        text
+        for step in steps
+        if step.bond and step.bond.is_trusted
+        for text in step.bond.assumptions([x.operand for x in step.inputs])
     }
     return Report(
         model=model,
@@ -70,6 +72,10 @@ def declared_assumption(node: ir.WithSensitivity) -> str:
 
 def _assumed_of(weight: PlannedWeight) -> list[str]:
     assumed = ["biases stay small enough to add nothing to a size"] * weight.is_bias
+    if weight.weight.role == "recurs":
+        assumed.append(f"`{weight.uses[0].atom.name}` forgets a change about as fast as it came")
+    if weight.norm > 1:
+        return [*assumed, "gains that start above 1 stay near their starting norms"]
     if weight.norm < 1:
         return [*assumed, "weights that start small stay near their starting norms"]
     return assumed + ["weights stay at norm 1 or less"] * (not weight.is_confined)

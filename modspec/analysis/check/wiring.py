@@ -30,7 +30,7 @@ class Wiring:
         for step in reversed(steps):
             least = self.least_normalized[step.output]
             least = max(least, step.bond.least_normalized) if step.bond else least
-            for signal in step.inputs:
+            for signal in step.operands:
                 self._readers[signal].append(step)
                 self.least_normalized[signal] = max(self.least_normalized[signal], least)
 
@@ -105,6 +105,8 @@ class Wiring:
                 return None
             elif not step.weights or step.weights[0].is_bias:
                 pending += step.inputs
+            elif step.atom.is_recurrent:
+                return None
         return sorted(tail, key=self.position)
 
     def _writer(self, signal: Signal) -> Step | None:
@@ -118,7 +120,7 @@ class Wiring:
 def _proportional_inputs(step: Step) -> Iterator[Signal]:
     """The inputs of a bond whose vanishing takes its output with them."""
     assert step.bond is not None
-    for signal in () if step.bond.least_normalized else step.inputs:
+    for signal in () if step.bond.least_normalized else step.operands:
         operands = [Operand(each.type, float(each is not signal)) for each in step.inputs]
         if not step.bond.nominal(operands).size:
             yield signal

@@ -62,6 +62,9 @@ class _Probe:
     def __init__(self, size: Size, protocol: Protocol, seed: int) -> None:
         self._size, self._report, self._protocol = size, size.report, protocol
         self._model = size.model(seed, protocol.device).eval()
+        for layer in self._model.modules():
+            if getattr(layer, "track_running_stats", False):
+                layer.train()  # Running statistics would be those of the untrained model.
         self._executor = Executor(size.report, size.package, self._model)
         # The same examples at every size, whatever randomness the weights took.
         order = torch.manual_seed(seed)
@@ -117,7 +120,7 @@ class _Probe:
         before = {key: p.clone() for key, p in self._model.named_parameters()}
         self._size.optimizer(self._model, lr=1.0, weight_decay=0.0).step()
         step = {key: p - before[key] for key, p in self._model.named_parameters()}
-        self._model.load_state_dict(before)
+        self._model.load_state_dict(before, strict=False)
         return step
 
     def _movements(self) -> Iterator[Reading]:

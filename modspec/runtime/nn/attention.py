@@ -1,12 +1,11 @@
-"""Heads, rotary positions and attention."""
+"""Heads and attention."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .cache import NO_CACHE, CacheScope
-from .padding import lined_up, real_last, zero_padding
-from .sequence import positions_of
+from .padding import document_starts, lined_up, real_last, zero_padding
 
 _BLOCK = 64  # Of queries, in attention with a window.
 
@@ -23,34 +22,6 @@ def merge_heads(x: Tensor) -> Tensor:
     return x.transpose(-3, -2).flatten(-2)
 
 
-def rope(
-    x: Tensor, mask: Tensor | None = None, cache: CacheScope = NO_CACHE, base: float = 10000
-) -> Tensor:
-    """Rotate channel i with channel i + width/2, by position · base^(-2i/width) radians."""
-    if mask is None:
-        key = base, x.shape[-2:], x.dtype, x.device
-        cos, sin = cache.shared(key, lambda: _rotations(x, None, cache, base))
-    else:
-        cos, sin = _rotations(x, mask, cache, base)
-    a, b = x.chunk(2, -1)
-    return torch.addcmul(x * cos, torch.cat([b, a], -1), sin)
-
-
-def _rotations(
-    x: Tensor, mask: Tensor | None, cache: CacheScope, base: float
-) -> tuple[Tensor, ...]:
-    """The cosines and sines of each channel's angle, which is negative in the first half."""
-    # No table is kept: a buffer would hold garbage after `to_empty`, and be rounded by `half`.
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    half = x.shape[-1] // 2
-    frequencies = base ** (torch.arange(half, dtype=dtype, device=x.device) / -half)
-    positions = positions_of(x.shape[-2], mask, cache, x.device)
-    positions = positions[:, None] if mask is None else lined_up(positions, x)
-    angles = positions * torch.cat([-frequencies, frequencies])
-    # Stacking makes torch.compile work the table out once, and not again for every head.
-    return torch.stack([angles.cos(), angles.sin()]).to(x.dtype).unbind()
-
-
 def attend(
     q: Tensor,
     k: Tensor,
@@ -61,24 +32,39 @@ def attend(
     causal: bool = False,
     window: int = 0,
     group: int = 1,
+    documents: Tensor | None = None,
+    pairs: Tensor | None = None,
+    bias: Tensor | None = None,
     cache: CacheScope = NO_CACHE,
 ) -> Tensor:
     """torch's fused attention, with `group` heads of q for each of k and v.
 
     `mask` is [batch, keys], and true where a key may be seen. A window counts only those keys.
+    `pairs` is [batch, queries, keys], and says the same of each pair. `bias` has one more axis, of
+    one channel or one for each head, and is added to the logits.
     """
     if q.shape[-3] != group * k.shape[-3] or k.shape[-3] != v.shape[-3]:
         raise ValueError("q, k and v have been split over ranks in different ways")
     k, v = zero_padding(k, mask), zero_padding(v, mask)
     (k, v), mask = cache.extended((k, v), mask, window or None, is_small=False)
     queries, keys = q.shape[-2], k.shape[-2]
+    if documents is not None:
+        numbers = document_starts(documents).cumsum(-1)
+        is_same = numbers[..., :, None] == numbers[..., None, :]
+        pairs = is_same if pairs is None else is_same & pairs.bool()
+    is_plain = pairs is None and bias is None
     # `is_causal` lines the first query up with the first key, which is wrong after a cached past.
-    if mask is None and not window and (not causal or not cache.start or queries == 1):
+    if is_plain and mask is None and not window and (not causal or not cache.start or queries == 1):
         return _fused(q, k, v, None, scale, is_causal=causal and not cache.start)
-    if mask is None and causal and window and queries == 1:
+    if is_plain and mask is None and causal and window and queries == 1:
         return _fused(q, k[..., -window:, :], v[..., -window:, :], None, scale)
     # An exported graph serves every length, so it cannot choose by one.
-    if window and not torch.compiler.is_exporting() and queries > 2 * (window + _BLOCK):
+    if (
+        is_plain
+        and window
+        and not torch.compiler.is_exporting()
+        and queries > 2 * (window + _BLOCK)
+    ):
         return _banded(q, k, v, mask, scale, window - 1, 0 if causal else window - 1)
 
     visible = None if mask is None else lined_up(mask.bool(), k).mT
@@ -89,10 +75,23 @@ def attend(
         if window:
             allowed = allowed & ((counts.mT[..., keys - queries :, :] - counts).abs() < window)
         visible = allowed if visible is None else visible & allowed
-    assert visible is not None
+    if pairs is not None:
+        pairs = _over_heads(pairs.bool()[..., None], q)
+        visible = pairs if visible is None else visible & pairs
+    if visible is None:
+        assert bias is not None
+        return _fused(q, k, v, _over_heads(bias, q).to(q.dtype), scale)
     # Kernels disagree about a query that sees no key, and some let it see them all.
     is_blind = ~visible.any(-1, keepdim=True)
-    return _fused(q, k, v, visible | is_blind, scale).masked_fill(is_blind, 0)
+    visible = visible | is_blind
+    if bias is not None:
+        visible = _over_heads(bias, q).to(q.dtype).where(visible, -torch.inf)
+    return _fused(q, k, v, visible, scale).masked_fill(is_blind, 0)
+
+
+def _over_heads(pairs: Tensor, q: Tensor) -> Tensor:
+    """From [batch, queries, keys, heads or 1], the layout of the logits."""
+    return pairs.movedim(-1, -3) if pairs.dim() == q.dim() else pairs[..., 0]
 
 
 def _fused(

@@ -14,18 +14,52 @@ def patches(image: Tensor, height: int, width: int) -> Tensor:
     return cut.movedim((-4, -2), (-5, -4)).flatten(-3).flatten(-3, -2)
 
 
+def unpatches(x: Tensor, rows: int, height: int, width: int) -> Tensor:
+    """Undoes `patches`."""
+    cut = torch.unflatten(torch.unflatten(x, -1, (-1, height, width)), -4, (rows, -1))
+    return cut.movedim((-5, -4), (-4, -2)).flatten(-2).flatten(-3, -2)
+
+
+def broadcast(x: Tensor, like: Tensor, new_axes: tuple[int, ...]) -> Tensor:
+    """Add these axes, counted from the end, and repeat any axis of 1 to its length in `like`."""
+    for axis in reversed(new_axes):
+        x = x.unsqueeze(axis)
+    return x.expand(
+        *(wanted if own == 1 else own for own, wanted in zip(x.shape, like.shape, strict=True))
+    )
+
+
+def append(*parts: Tensor) -> Tensor:
+    """Join sequences in time. A vector is one position."""
+    axes = max(part.dim() for part in parts)
+    return torch.cat([part if part.dim() == axes else part.unsqueeze(-2) for part in parts], -2)
+
+
+def similarity(a: Tensor, b: Tensor) -> Tensor:
+    """The mean product of each row of `a` with each of `b`, as one channel."""
+    return (a @ b.mT / a.shape[-1])[..., None]
+
+
+def mix(values: Tensor, edges: Tensor) -> Tensor:
+    """The sum of the values by floating-point weights, or their mean over a mask's edges."""
+    if edges.is_floating_point():
+        return edges[..., 0] @ values
+    edges = edges.bool()
+    return edges.to(values.dtype) @ values / edges.sum(-1, keepdim=True).clamp(min=1)
+
+
 def softcap(x: Tensor, cap: float) -> Tensor:
     return cap * torch.tanh(x / cap)
 
 
 def unembed(x: Tensor, table: nn.Module) -> Tensor:
-    """The mean product of `x` with each row of an embedding."""
+    """The product of `x` with each row of an embedding."""
     weight = cast(Tensor, table.weight)
     if getattr(table, "sees_one_part", False):  # Under sequence parallelism.
         from torch.distributed.tensor import DTensor, Partial
 
         weight = cast(DTensor, weight).to_local(grad_placements=[Partial()])
-    return linear(x / x.shape[-1], weight)
+    return linear(x, weight)
 
 
 def full_precision(x: Tensor) -> Tensor:

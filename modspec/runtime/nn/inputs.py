@@ -11,6 +11,7 @@ _CONTENTS = {
     "image": "floating-point numbers",
     "index": "int64 or int32 indices",
     "mask": "booleans, or integers that are 0 for padding",
+    "documents": "integers that number the documents",
 }
 
 
@@ -43,6 +44,6 @@ def check_inputs(**inputs: Declared) -> None:
 
 
 def _holds(tensor: Tensor, kind: str) -> bool:
-    if kind == "index":
+    if kind in ("index", "documents"):
         return tensor.dtype in (torch.int64, torch.int32)
     return tensor.is_floating_point() == (kind != "mask")

@@ -1,5 +1,6 @@
 """The base class of generated models: the modular norm and what follows from it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -10,7 +11,7 @@ from ..devices import in_float64
 from ..distributed.layout import whole
 from ..linalg.scaling import divisor
 from ..plan import Parallelism, Weight
-from .layers import Started
+from .starts import Restart, random_rewinder
 
 Tensors = Mapping[str, Tensor | None] | Iterable[Tensor | None]
 """Tensors shaped like the weights: by `state_dict` key, or in the order of `parameters()`."""
@@ -25,15 +26,21 @@ class NormedModel(nn.Module):
     weight_plan: ClassVar[Sequence[Weight]]
     _parallelism: ClassVar[Parallelism]
 
-    @torch.no_grad()
+    def __init__(self) -> None:
+        super().__init__()
+        self._rewind = random_rewinder()
+
     def _start_as_planned(self) -> None:
-        """Bring new layers from norm 1 to their starts, which they keep for `reset_parameters`."""
+        """Give new layers their starts, to which their `reset_parameters` then goes back too."""
+        # Undo the draws of torch's own starts, so that a seed gives the same weights on `meta`.
+        vars(self).pop("_rewind")()
+        by_layer = defaultdict(list)
         for weight in self.weight_plan:
-            if weight.start != 1:
-                layer = self.get_submodule(weight.key.rpartition(".")[0])
-                assert isinstance(layer, Started)
-                layer.start = weight.start
-                layer.weight.mul_(weight.start)
+            by_layer[weight.key.rpartition(".")[0]].append(weight)
+        for name, layer in self.named_modules():
+            if name in by_layer:
+                vars(layer)["reset_parameters"] = restart = Restart(layer, by_layer[name])
+                restart()
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *rest: Any, **named: Any
@@ -103,7 +110,7 @@ class NormedModel(nn.Module):
             tensors = dict(zip(ordered, listed, strict=True))
         if missing := plan.keys() - tensors.keys():
             raise ValueError(f"no tensor was given for `{min(missing)}`")
-        if unknown := tensors.keys() - plan.keys():
+        if unknown := tensors.keys() - plan.keys() - dict(self.named_buffers()).keys():
             raise ValueError(f"{type(self).__name__} has no weight `{min(unknown)}`")
         for key, parameter in ordered.items():
             given = tensors[key]

@@ -25,3 +25,16 @@ def masked_mean(x: Tensor, mask: Tensor | None) -> Tensor:
 def real_last(mask: Tensor) -> Tensor:
     """The order of the positions that puts the padding first, and keeps the rest in turn."""
     return mask.bool().to(torch.uint8).argsort(dim=-1, stable=True)
+
+
+def select(x: Tensor, index: int, mask: Tensor) -> Tensor:
+    """The real position of that number, or zeros for a sequence that has too few."""
+    real = mask.bool()
+    counts = real.cumsum(-1)
+    number = index + 1 + (counts[..., -1:] if index < 0 else 0)
+    return zero_padding(x, real & (counts == number)).sum(-2)
+
+
+def document_starts(documents: Tensor) -> Tensor:
+    """Where a document begins, given each position's document number."""
+    return documents.diff(prepend=documents[..., :1] - 1) != 0

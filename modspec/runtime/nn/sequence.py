@@ -2,40 +2,51 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from .cache import NO_CACHE, CacheScope
-from .layers import Conv1d, Embedding
-from .padding import lined_up, real_last, zero_padding
+from .padding import document_starts, lined_up, real_last, zero_padding
+from .positions import positions_of
 
 
-def positions_of(
-    length: int, mask: Tensor | None, cache: CacheScope, device: torch.device
-) -> Tensor:
-    """How many real positions come before each of this call's: [time], or with a mask its shape."""
-    if mask is None:
-        return torch.arange(cache.start, cache.start + length, device=device)
-    counts = mask.bool().cumsum(-1)
-    if (earlier := cache.latest()) is not None:
-        counts = counts + earlier
-    cache.extended([counts[..., None]], None, reach=1, is_small=True)
-    return (counts - 1).clamp(min=0)
-
-
-class TimeConv1d(Conv1d):
+class TimeConv1d(nn.Conv1d):
     """Over [batch, time, channels]."""
 
-    def forward(self, input: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self, input: Tensor, mask: Tensor | None = None, documents: Tensor | None = None
+    ) -> Tensor:
+        if documents is not None:
+            return _within_documents(self, input, documents, int(self.padding[0]))
         return super().forward(zero_padding(input, mask).mT).mT
 
 
-class CausalConv1d(Conv1d):
+def _within_documents(layer: nn.Conv1d, x: Tensor, documents: Tensor, back: int) -> Tensor:
+    """A convolution that keeps the length, and starts `back` positions early, tap by tap."""
+    numbers, length = document_starts(documents).cumsum(-1), x.shape[-2]
+    (taps,), (dilation,) = layer.kernel_size, layer.dilation
+    margins = (back, (taps - 1) * dilation - back)
+    padded, padded_numbers = F.pad(x.mT, margins), F.pad(numbers, margins)
+    seen = [
+        padded[..., span].where((padded_numbers[..., span] == numbers)[..., None, :], 0)
+        for span in (slice(tap * dilation, tap * dilation + length) for tap in range(taps))
+    ]
+    windows = torch.stack(seen, -1).flatten(-2)
+    return F.conv1d(windows, layer.weight, layer.bias, stride=taps, groups=layer.groups).mT
+
+
+class CausalConv1d(nn.Conv1d):
     """Over [batch, time, channels]. Each output sees its own position and earlier real ones."""
 
     def forward(
-        self, input: Tensor, mask: Tensor | None = None, cache: CacheScope = NO_CACHE
+        self,
+        input: Tensor,
+        mask: Tensor | None = None,
+        documents: Tensor | None = None,
+        cache: CacheScope = NO_CACHE,
     ) -> Tensor:
         length, reach = input.shape[-2], (self.kernel_size[0] - 1) * self.dilation[0]
+        if documents is not None:
+            return _within_documents(self, input, documents, reach)
         (seen,), seen_mask = cache.extended([zero_padding(input, mask)], mask, reach, is_small=True)
         if seen_mask is None:
             return self._convolved(seen, length, reach)
@@ -51,20 +62,24 @@ class CausalConv1d(Conv1d):
         return super().forward(F.pad(x.mT, (length + reach - x.shape[-2], 0))).mT
 
 
-class Positions(Embedding):
+class Positions(nn.Embedding):
     """One row for each position in time, whatever is there."""
 
     def forward(
-        self, input: Tensor, mask: Tensor | None = None, cache: CacheScope = NO_CACHE
+        self,
+        input: Tensor,
+        mask: Tensor | None = None,
+        documents: Tensor | None = None,
+        cache: CacheScope = NO_CACHE,
     ) -> Tensor:
         leading = input.shape[:-1] if input.is_floating_point() else input.shape
         stop = cache.start + leading[-1]
-        positions = positions_of(leading[-1], mask, cache, input.device)
-        if stop > self.num_embeddings and mask is not None:
+        positions = positions_of(leading[-1], mask, documents, cache, input.device)
+        if stop > self.num_embeddings and positions.dim() > 1:
             stop = int(positions.max()) + 1
         if stop > self.num_embeddings:
             raise ValueError(f"the model has {self.num_embeddings} positions, and was given {stop}")
-        if mask is not None:
+        if positions.dim() > 1:
             positions = lined_up(
                 positions, input if input.is_floating_point() else input[..., None]
             )

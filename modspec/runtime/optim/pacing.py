@@ -6,7 +6,7 @@ full speed on the last trace of its momentum. So two running measures of the gra
 - A weight's gradient is clipped to `_SPIKE` times its usual size, so that one spike neither fills
   the momentum nor makes all later gradients look small.
 - A row's update is multiplied by min(1, `_BRAKE` · recent size / usual size)², so that it stops
-  when its gradient has died away.
+  when its gradient has died away. An expert that has had no tokens stops at once.
 
 A size is the largest magnitude of an entry, and "usual" is a running RMS. The whole model's are in
 a few vectors, so the work takes as many calls for any number of weights.
@@ -20,6 +20,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from ..devices import upload
 from ..linalg.scaling import divisor, root_average_
 from .batching import Batch, Slot
 
@@ -72,6 +73,10 @@ class Pacing:
         numbers = torch.arange(len(counts), device=self.device)
         self.owners = torch.cat([n.expand(count) for n, count in zip(numbers, counts, strict=True)])
         """The weight that each row belongs to."""
+        is_stacked = [bool(getattr(slot.weight.norm, "batch_axes", 0)) for slot in self.slots]
+        self._of_experts = None
+        if any(is_stacked):
+            self._of_experts = self.by_row(upload(is_stacked, torch.bool, self.device))
         self._steps, self._usual = (self.zeros(len(self.slots)) for _ in _OF_WEIGHTS)
         self._recent_rows, self._usual_rows = (self.zeros(self.row_count) for _ in _OF_ROWS)
 
@@ -107,6 +112,8 @@ class Pacing:
         root_average_(self._usual_rows, row_sizes, self.by_row(share))
         brakes = self._recent_rows / divisor(self._usual_rows)
         brakes.mul_(_BRAKE).clamp_(max=1).square_()
+        if self._of_experts is not None:
+            brakes.masked_fill_(self._of_experts & (row_sizes == 0), 0)
         ramps = ((self._steps - 1) / _RAMP_STEPS).clamp_(0, 1)
         return Pace(live, clips, ramps, brakes)
 

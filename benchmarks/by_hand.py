@@ -61,20 +61,17 @@ def conv(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
 
 
-class ChannelNorm(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+def activation(width: int) -> list[nn.Module]:
+    return [nn.BatchNorm2d(width, affine=False), nn.ReLU()]
 
 
-class ConvBlock(nn.Module):
-    def __init__(self, width: int, rate: float) -> None:
-        super().__init__()
-        self.norm = ChannelNorm()
-        self.a, self.b, self.rate = conv(width, width), conv(width, width), rate
+class ConvBlock(nn.Sequential):
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__(conv(width, width), *activation(width))
+        self.depth = depth
 
     def forward(self, x: Tensor) -> Tensor:
-        h = self.norm(x)
-        return (1 - self.rate) * x + self.rate * self.b(F.relu(self.a(h)))
+        return x + super().forward(x) / self.depth
 
 
 class ResNet(nn.Module):
@@ -82,13 +79,14 @@ class ResNet(nn.Module):
         super().__init__()
         self.body = nn.Sequential(
             conv(channels, width),
-            ChannelNorm(),
-            *(ConvBlock(width, 1 / (2 * depth)) for _ in range(depth)),
-            conv(width, 2 * width, stride=2),
-            ChannelNorm(),
-            *(ConvBlock(2 * width, 1 / (2 * depth)) for _ in range(depth)),
+            *activation(width),
+            *(ConvBlock(width, depth) for _ in range(depth)),
+            conv(width, 2 * width),
+            nn.MaxPool2d(2),
+            *activation(2 * width),
+            *(ConvBlock(2 * width, depth) for _ in range(depth)),
         )
         self.head = nn.Linear(2 * width, 10, bias=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(norm(F.relu(self.body(images)).mean((2, 3))))
+        return self.head(self.body(images).mean((2, 3)))

@@ -1,4 +1,4 @@
-# A residual convolutional classifier. Each stage halves the sides and doubles the channels.
+# A residual convolutional classifier. Each later stage halves the sides and doubles the channels.
 # One rate holds over `width` and `depth`. Over `stages` it does not, and the check warns of that.
 
 param channels = 1
@@ -10,21 +10,18 @@ param per_tap = false
 
 input images: image[channels, ?height, ?breadth]
 
-module Conv(out, stride = 1) = Conv2d(out, 3, stride, padding = 1, per_tap = per_tap)
+module Conv(out) = Conv2d(out, 3, padding = 1, per_tap = per_tap)
+module Activation = norm: BatchNorm >> ReLU
+module Branch(out) = conv: Conv(out) >> Activation
 
-module Branch(out) = RMSNorm >> a: Conv(out) >> ReLU >> b: Conv(out)
-
-module Stage(out, stride) =
-    entry: Conv(out, stride)
-    >> RMSNorm
-    >> blocks: Repeat(depth, Residual(1 / (2 * depth), Branch(out)), mass = 4)
+module Stage(out, Pool) =
+    entry: Conv(out)
+    >> Pool
+    >> Activation
+    >> blocks: Repeat(depth, Identity + Branch(out) / depth, mass = 4)
 
 module Stages(count, out) =
-    if count == 1 then Stage(out, 1) else earlier: Stages(count - 1, out / 2) >> Stage(out, 2)
+    if count == 1 then Stage(out, Identity)
+    else earlier: Stages(count - 1, out / 2) >> Stage(out, MaxPool(2))
 
-model ResNet =
-    Stages(stages, width * 2 ** (stages - 1))
-    >> ReLU
-    >> Mean
-    >> RMSNorm
-    >> head: Linear(classes)
+model ResNet = Stages(stages, width * 2 ** (stages - 1)) >> Mean >> head: Linear(classes, mass = 4)

@@ -1,4 +1,4 @@
-"""A small real task for each of six architectures: scikit-learn's digits, or Python's own manual."""
+"""A small real task for each of six architectures, on scikit-learn's digits or Python's manual."""
 
 import functools
 from collections.abc import Callable
@@ -84,7 +84,9 @@ def captions(random: Generator, held_out: bool) -> Batch:
     """Match each digit with the captions that name it."""
     images, classes = some_digits(32, random, held_out)
     forms = torch.randint(len(CAPTIONS), classes.shape, generator=random)
-    texts = (CAPTIONS[form].format(NAMES[digit]) for form, digit in zip(forms, classes, strict=True))
+    texts = (
+        CAPTIONS[form].format(NAMES[digit]) for form, digit in zip(forms, classes, strict=True)
+    )
     tokens = nn.utils.rnn.pad_sequence([torch.tensor(list(t.encode())) for t in texts], True)
     is_match = classes[:, None] == classes
 

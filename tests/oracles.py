@@ -67,7 +67,7 @@ def interpret(node, inputs, weights, named, path):
             for index, part in enumerate(copies(node)):
                 inputs = run(part, inputs, index)
             return inputs
-        case ir.Labelled() if node.weight_count:
+        case ir.Labelled() if node.has_layers:
             return run(node.body, inputs, node.label)
     return run(node.body)
 

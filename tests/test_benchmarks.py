@@ -71,7 +71,7 @@ def test_the_baseline_is_torchs_muon_in_float32(monkeypatch):
 
 
 def test_the_hand_written_models_compute_what_the_generated_ones_do(script):
-    assert script("passes.py", "--dry-run").count(", eager |") == 2
+    assert script("passes.py", "--dry-run").count(".mod` |") == 8
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's resource usage")
@@ -141,6 +141,11 @@ def test_the_suite(script, tmp_path):
 
 def test_the_long_run(script):
     assert script("long_run.py", "--steps=2").count("| modspec |") == 2
+
+
+def test_the_sweep_of_architectures(script):
+    printed = script("architectures.py", "--names=gnn", "--steps=2", "--widths=8", "--seeds=0")
+    assert "| `gnn.mod` | width 8 | " in printed
 
 
 def test_the_building_benchmark(script):

@@ -86,7 +86,9 @@ def attend(
     visible = visible | is_blind
     if bias is not None:
         visible = _over_heads(bias, q).to(q.dtype).where(visible, -torch.inf)
-    return _fused(q, k, v, visible, scale).masked_fill(is_blind, 0)
+    mixed = _fused(q, k, v, visible, scale)
+    # If only padding hides keys, such a query's values are all zeros already.
+    return mixed if is_plain and not (causal or window) else mixed.masked_fill(is_blind, 0)
 
 
 def _over_heads(pairs: Tensor, q: Tensor) -> Tensor:

@@ -34,8 +34,12 @@ def combine(
         if normalize
         else logits.softmax(-1).gather(-1, chosen)
     )
-    rows = outputs.flatten(0, -2).index_select(0, _by_expert(chosen).argsort())
-    return (rows.view(outputs.shape) * gates[..., None].to(rows.dtype)).sum(-2)
+    order, rows = _by_expert(chosen), outputs.flatten(0, -2)
+    rows = rows * gates.flatten().index_select(0, order)[:, None].to(rows.dtype)
+    totals = rows.new_zeros(chosen[..., 0].numel(), rows.shape[1])
+    return totals.index_add_(0, order // chosen.shape[-1], rows).view(
+        *chosen.shape[:-1], rows.shape[1]
+    )
 
 
 def _by_expert(chosen: Tensor) -> Tensor:

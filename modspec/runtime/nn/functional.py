@@ -44,8 +44,9 @@ def mix(values: Tensor, edges: Tensor) -> Tensor:
     """The sum of the values by floating-point weights, or their mean over a mask's edges."""
     if edges.is_floating_point():
         return edges[..., 0] @ values
-    edges = edges.bool()
-    return edges.to(values.dtype) @ values / edges.sum(-1, keepdim=True).clamp(min=1)
+    weights = edges.bool().to(torch.uint8).to(values.dtype)  # A CPU converts bytes faster.
+    counts = weights.sum(-1, keepdim=True, dtype=torch.promote_types(values.dtype, torch.float32))
+    return (weights @ values / counts.clamp(min=1)).to(values.dtype)
 
 
 def softcap(x: Tensor, cap: float) -> Tensor:

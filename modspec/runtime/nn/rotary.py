@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .cache import NO_CACHE, CacheScope
@@ -64,28 +65,32 @@ def rope(
         turned = rope(x[..., :channels], ids, mask, documents, cache, base, None, stretch)
         return torch.cat([turned, x[..., channels:]], -1)
 
-    def rotations() -> tuple[Tensor, ...]:
-        if ids is not None:
-            return _rotations(x, ids, base, stretch)
-        positions = positions_of(x.shape[-2], mask, documents, cache, x.device)
-        return _rotations(x, positions, base, stretch)
+    def in_order() -> Tensor:
+        positions = torch.arange(cache.start, cache.start + x.shape[-2], device=x.device)
+        return _rotations(x, positions[:, None], base, stretch)
 
-    is_plain = ids is None and mask is None and documents is None
-    key = base, stretch, x.shape[-2:], x.dtype, x.device
-    cos, sin = cache.shared(key, rotations) if is_plain else rotations()
+    if ids is None and mask is None and documents is None:
+        table = cache.shared((base, stretch, x.shape[-2:], x.dtype, x.device), in_order)
+    elif ids is None and cache is NO_CACHE:  # Looking rows up costs less than their sines.
+        positions = positions_of(x.shape[-2], mask, documents, cache, x.device)
+        rows = F.embedding(lined_up(positions, x)[..., 0], in_order().transpose(0, 1).flatten(1))
+        table = torch.unflatten(rows, -1, (2, -1)).movedim(-2, 0)
+    else:
+        positions = positions_of(x.shape[-2], mask, None, cache, x.device) if ids is None else ids
+        table = _rotations(x, lined_up(positions, x), base, stretch)
+    cos, sin = table.unbind()
     a, b = x.chunk(2, -1)
     return torch.addcmul(x * cos, torch.cat([b, a], -1), sin)
 
 
-def _rotations(x: Tensor, positions: Tensor, base: float, stretch: Stretch) -> tuple[Tensor, ...]:
+def _rotations(x: Tensor, positions: Tensor, base: float, stretch: Stretch) -> Tensor:
     """The cosine and the sine of each channel's angle, which is negative in the first half."""
     # No table is kept: a buffer would hold garbage after `to_empty`, and be rounded by `half`.
     dtype, half = torch.promote_types(x.dtype, torch.float32), x.shape[-1] // 2
     frequencies = base ** (torch.arange(half, dtype=dtype, device=x.device) / -half)
     if stretch.factor != 1:
         frequencies = stretch.applied(frequencies, base)
-    positions = positions[:, None] if positions.dim() == 1 else lined_up(positions, x)
     angles = positions * torch.cat([-frequencies, frequencies])
     # Stacking makes torch.compile work the table out once, and not again for every head.
     table = torch.stack([angles.cos(), angles.sin()])
-    return (table * stretch.gain if stretch.yarn else table).to(x.dtype).unbind()
+    return (table * stretch.gain if stretch.yarn else table).to(x.dtype)

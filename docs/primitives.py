@@ -16,16 +16,19 @@ Their norms and constants are in [the mathematics](mathematics.md).
 
 | Call | Meaning |
 |---|---|
+| `Broadcast(part, to = Identity)` | `part`, [repeated](language.md#conditioning) to `to`'s shape. |
+| `Experts(count, active, expert, …)` | A [mixture of experts](language.md#experts). |
 | `Identity` | Passes its input on. |
 | `Repeat(n, body)` | `n` copies of `body` in series, with their own weights and one copy's mass. |
 | `Residual(rate, branch)` | `(1 - rate) * Identity + rate * branch`. |
+| `Split(count)` | A tuple of `count` equal runs of the channels. |
 | `Unembed(table)` | The head tied to a `shared` `Embed` E: E·x / width. |
 
 ## Atoms
 
 Weights have torch's layout and meaning. They start at norm `init` or, without it, where the
-compiler [plans](mathematics.md#starts). Matrices start orthogonal, and biases at 0. A matrix with
-`init = 0` is a LoRA's second factor.
+compiler [plans](mathematics.md#starts). Matrices start orthogonal, and biases at 0. A
+matrix with `init = 0` is a LoRA's second factor.
 
 {atoms}
 

@@ -102,7 +102,9 @@ def test_balancing_adds_the_gradient_of_the_usual_loss(load):
     torch.testing.assert_close(balanced - plain, 0.5 * plain.square().mean().sqrt() * usual)
 
 
-@pytest.mark.parametrize(("balance", "is_even"), [("", True), (", balance = 0", False)])
+@pytest.mark.parametrize(
+    ("balance", "is_even"), [(", balance = 1", True), (", balance = 0", False)]
+)
 def test_balancing_keeps_every_expert_at_work(balance, is_even, load):
     package = load(mixture(8, 2, balance))
     model = package.Net()
@@ -113,7 +115,7 @@ def test_balancing_keeps_every_expert_at_work(balance, is_even, load):
         F.mse_loss(model(x), x.sin()).backward()
         optimizer.step()
     loads = model.router(x).topk(2).indices.flatten().bincount(minlength=8)
-    assert bool(loads.min() > loads.sum() / 8 / 8) == is_even
+    assert bool(loads.min() > loads.sum() / 8 / 4) == is_even
 
 
 def test_checkpointing_compiling_and_exporting_change_nothing(load):

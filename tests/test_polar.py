@@ -1,5 +1,6 @@
 """The fast duality map against an SVD, and its coefficients against a linear programme."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -64,20 +65,24 @@ def test_a_stack_larger_than_the_cache_gives_what_each_matrix_does_alone():
     torch.testing.assert_close(orthogonalize_(gradients, Method()), torch.stack(alone))
 
 
-@pytest.fixture(params=[torch.float16, torch.bfloat16], ids=str)
+HALVES = itertools.product([torch.float16, torch.bfloat16], polar._HALF_PRECISION_STEPS.values())
+
+
+@pytest.fixture(params=list(HALVES), ids=str)
 def half(request, monkeypatch):
-    like = TUNINGS["cuda" if request.param == torch.float16 else "cpu"]
-    monkeypatch.setitem(TUNINGS, "cpu", replace(like, half=request.param))
-    return request.param
+    """Each type, with each schedule of steps, whatever the size."""
+    dtype, steps = request.param
+    like = TUNINGS["cuda" if dtype == torch.float16 else "cpu"]
+    monkeypatch.setitem(TUNINGS, "cpu", replace(like, half=dtype))
+    monkeypatch.setattr(polar, "_HALF_PRECISION_STEPS", {0: steps})
+    return dtype
 
 
 HALF_SHAPES = [(80, 80), (96, 140), (96, 384), (384, 96), (200, 150)]
 
 
 @pytest.mark.parametrize("shape", HALF_SHAPES, ids=str)
-@pytest.mark.parametrize("wider_side", [1100, 0], ids=["with a cubic", "quintics only"])
-def test_half_precision_on_badly_conditioned_matrices(shape, wider_side, half, monkeypatch):
-    monkeypatch.setattr(polar, "_WIDER_SIDE", wider_side)
+def test_half_precision_on_badly_conditioned_matrices(shape, half):
     gradients = hard_matrices(*shape)
     assert orthogonalize_(gradients.clone(), Method()).dtype == half
     norms, efficiencies = norms_and_efficiencies(gradients)

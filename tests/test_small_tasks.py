@@ -1,8 +1,12 @@
 """The six architectures of examples/train_architecture.py."""
 
+import json
+import statistics
+
 import pytest
 import torch
 
+from modspec.commands.cli import main
 from small_tasks import TASKS
 from support import EXAMPLES, check
 from train_architecture import held_out_loss, trained
@@ -40,3 +44,13 @@ def test_it_is_one_graph_with_the_same_gradients_and_runs_under_autocast(name):
         rounded = loss(model(*inputs))
     rounded.backward()
     assert rounded.item() == pytest.approx(loss(model(*inputs)).item(), rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["moe", "clip"])
+def test_a_model_that_mixes_examples_is_certified(name, tmp_path, capsys):
+    params = TASKS[name].params | {"width": 32, "depth": 1}
+    torch.save(trained(name, 0, **params).state_dict(), saved := tmp_path / "saved.pt")
+    defines = [f"-D{key}={value}" for key, value in params.items()]
+    assert main(["certify", str(EXAMPLES / f"{name}.mod"), str(saved), *defines, "--json"]) == 0
+    changes = json.loads(capsys.readouterr().out)["rounding"]["int8"]["weights"].values()
+    assert 0 < statistics.median(change["measured"] for change in changes) < 0.05

@@ -96,7 +96,7 @@ class Trained:
         bound = model_bounds(self.report, chain, self.input_size(inputs)).weights
         influences = chain.influences(whole.outputs)
         exact = self._executor.run(whole, inputs)
-        few = {signal: value[:_FOR_EACH_WEIGHT] for signal, value in exact.items()}
+        few = self._executor.run(whole, {s: x[:_FOR_EACH_WEIGHT] for s, x in inputs.items()})
         positions = {step: at.start for step, at in self.report.circuit.single_steps()}
 
         def measured(weights: Sequence[PlannedWeight], before: Values) -> float:

@@ -17,8 +17,14 @@ from .working_norm import Balance, SafeNorms, to_working_norm
 _TINY_SIDE = 32  # Up to here accuracy is nearly free, so it is always given.
 _SMALL_SIDE = 80  # Below it a CPU does best with float32 quintics, whose calls are cheap.
 _WIDE_SIDE = 640  # From here the rational function alone no longer reaches the small values.
-_WIDER_SIDE = 1100  # From here nor does damping with a cubic.
 _LONG_RATIO = 1.5  # Past this aspect ratio, iterating on the Gram matrix is less work.
+_HALF_PRECISION_STEPS = {
+    # Small networks fit regressions to high precision, where the smallest singular values count.
+    0: ((5, 5, 5, 5), 0.015),
+    128: ((5, 3, 5), 0.065),
+    1100: ((5, 5, 5), 0.05),
+}
+"""From each shorter side on: the degrees of the steps after damping, and their floor."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +53,14 @@ def orthogonalize_(stack: Tensor, method: Method, balance: Balance | None = None
 
 def _in_half_precision(x: Tensor, product: SymmetricProduct) -> Tensor:
     short, long = sorted(x.shape[1:])
-    degrees, floor = ((5, 3, 5), 0.065) if short < _WIDER_SIDE else ((5, 5, 5), 0.05)
-    is_long = long > _LONG_RATIO * short
-    # bfloat16 needs the last step to start afresh, and to take out the others' rounding errors.
-    restarts = is_long and x.dtype == torch.bfloat16
+    degrees, floor = _HALF_PRECISION_STEPS[max(s for s in _HALF_PRECISION_STEPS if s <= short)]
+    # How many steps share the first Gram matrix. The later ones take out their rounding errors.
+    shared = 1 if long <= _LONG_RATIO * short else 3 if x.dtype == torch.float16 else 2
+    headroom = 0.04 if shared == 2 else 0.02
+    shared = min(shared, 2) if len(degrees) > 3 else shared
     # Stopping short of 1 keeps the norm under it once the result is rounded.
-    steps = polynomial_schedule(degrees, floor, headroom=0.04 if restarts else 0.02, top=1 - 2**-8)
-    passes = [steps[:2], steps[2:]] if restarts else [steps] if is_long else [(s,) for s in steps]
-    return newton_schulz(damp_(x), passes, product)
+    steps = polynomial_schedule(degrees, floor, headroom, top=1 - 2**-8)
+    return newton_schulz(damp_(x), [steps[:shared], *([each] for each in steps[shared:])], product)
 
 
 def _by_rationals(x: Tensor, method: Method) -> Tensor:

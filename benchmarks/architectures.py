@@ -13,7 +13,7 @@ sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from small_tasks import TASKS
 from train_architecture import held_out_loss, trained
 
-DEFAULT_RATE, FACTORS = 0.3, (1 / 2, 1, 2, 4, 8)
+DEFAULT_RATE = 0.3
 
 
 def main() -> None:
@@ -24,10 +24,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--widths", type=int, nargs="+", default=[32, 128])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.15, 0.3, 0.6, 1.2, 2.4])
     options = parser.parse_args()
     torch.set_num_threads(1)
-    rates = (f"{DEFAULT_RATE * factor:g}" for factor in FACTORS)
-    heading("Held-out loss at each rate", "Spec", "Size", "Untrained", *rates)
+    heading("Held-out loss at each rate", "Spec", "Size", "Untrained", *map(str, options.rates))
     for name in options.names:
         spec, sizes = name, [{"width": width} for width in options.widths]
         if name == "experts":
@@ -35,10 +35,10 @@ def main() -> None:
         for size in sizes:
             losses = [
                 statistics.fmean(
-                    held_out_loss(spec, trained(spec, steps, factor, seed, **size))
+                    held_out_loss(spec, trained(spec, steps, rate / DEFAULT_RATE, seed, **size))
                     for seed in options.seeds
                 )
-                for steps, factor in [(0, 1), *((options.steps, factor) for factor in FACTORS)]
+                for steps, rate in [(0, 1), *((options.steps, rate) for rate in options.rates)]
             ]
             cells = (f"**{x:.3f}**" if x == min(losses) else f"{x:.3f}" for x in losses)
             label = " ".join(map(str, next(iter(size.items()))))

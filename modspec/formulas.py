@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Self, cast
 
-_OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
+OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -62,7 +62,7 @@ def combined(sign: str, left: Formula, right: Formula, result: Fraction | float)
     if sign == "/" and all(type(each.value) is int for each in (left, right, plain)):
         sign = "//"
     try:
-        value = _OPERATIONS[sign](left.value, right.value)
+        value = OPERATIONS[sign](left.value, right.value)
         if not math.isclose(value, plain.value, rel_tol=1e-14):
             return plain
     except (ArithmeticError, TypeError):
@@ -115,7 +115,7 @@ def traced_operator(sign: str, *, reflected: bool = False) -> Callable[[Any, Any
         if not isinstance(other, self.operand_types):
             return NotImplemented
         left, right = map(formula_of, (other, self) if reflected else (self, other))
-        return self.like(combined(sign, left, right, _OPERATIONS[sign](left.exact, right.exact)))
+        return self.like(combined(sign, left, right, OPERATIONS[sign](left.exact, right.exact)))
 
     return method
 

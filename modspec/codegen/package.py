@@ -46,16 +46,11 @@ def generate(report: Report) -> dict[str, str]:
             module: ", ".join(name for name in names if name in used)
             for module, names in IMPORTS.items()
         },
-        "alias": next(
-            (
-                f"{m} import {model.name} as {alias}"
-                for m, names in IMPORTS.items()
-                if model.name in names
-            ),
-            None,
-        )
-        if alias in used
-        else None,
+        "aliases": [
+            f"{module} import {model.name} as {alias}"
+            for module, names in IMPORTS.items()
+            if model.name in names and alias in used
+        ],
         "own_imports": sorted({line for bond in _bonds(model) for line in bond.imports()}),
         "families": weights,
         "parallelism": parallelism_of(report),

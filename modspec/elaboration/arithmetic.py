@@ -6,16 +6,8 @@ from fractions import Fraction
 
 from modspec import limits
 from modspec.diagnostics import Span, SpecError, error
-from modspec.formulas import Number, combined, formula_of
+from modspec.formulas import OPERATIONS, Number, combined, formula_of
 
-_OPERATIONS = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-}
 COMPARISONS = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -38,7 +30,7 @@ def literal(text: str, span: Span) -> Fraction:
 
 def calculate(sign: str, left: Fraction, right: Fraction, span: Span) -> Fraction:
     try:
-        result = _power(left, right, span) if sign == "**" else _OPERATIONS[sign](left, right)
+        result = _power(left, right, span) if sign == "**" else OPERATIONS[sign](left, right)
     except ZeroDivisionError:
         raise error("arithmetic", "division by zero", span, "make the divisor non-zero") from None
     except OverflowError:

@@ -44,7 +44,7 @@ def mix(values: Tensor, edges: Tensor) -> Tensor:
     """The sum of the values by floating-point weights, or their mean over a mask's edges."""
     if edges.is_floating_point():
         return edges[..., 0] @ values
-    weights = edges.bool().to(torch.uint8).to(values.dtype)  # A CPU converts bytes faster.
+    weights = edges.bool().to(values.dtype)
     counts = weights.sum(-1, keepdim=True, dtype=torch.promote_types(values.dtype, torch.float32))
     return (weights @ values / counts.clamp(min=1)).to(values.dtype)
 

@@ -13,6 +13,7 @@ import torch
 import modspec
 from modspec.driver import package_files
 from modspec.files import SpecFile, write_package
+from oracles import interpret_model
 from random_specs import random_spec
 from support import EXAMPLES, ROOT, SPECS, check, net
 
@@ -168,6 +169,18 @@ def test_the_users_names_cannot_clobber_pythons(name, load):
     model = load(source).Net()
     assert model(torch.randn(2, 3, 8)).shape == (2, 3, 8)
     assert list(model.state_dict()) == [f"{name}.a.weight", f"{name}.b.weight"]
+
+
+def test_params_inputs_labels_and_the_model_may_have_like_names(load):
+    source = """
+        param w = 4 param k = 2 param training = 3
+        input W: float[w]
+        module M(range) = k: Linear(range) >> RMSNorm >> w: Linear(w) / k >> Dropout(training / 10)
+        model layer = (K: Linear(w), Tanh) >> Multiply >> Identity / k >> Repeat(k, M(training))
+    """
+    model, x = load(source).layer().double().eval(), torch.randn(2, 4).double()
+    (expected,) = interpret_model(check(source).model, [x], model.state_dict())
+    torch.testing.assert_close(model(x), expected)
 
 
 def test_the_gpt_example_learns_from_a_file_as_people_save_it(tmp_path):

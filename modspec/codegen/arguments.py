@@ -4,6 +4,7 @@ A number keeps its formula if all instances have the same one, and the names in 
 arguments. Any other number, and any layer that is built in different ways, is an argument itself.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -64,6 +65,9 @@ class _Arranger:
             return
         self._open.append(module)
         first, reserved = module.instances[0], GLOBALS | ATTRIBUTES | _LOCALS | self._class_names
+        if first is self._model:  # A variable of its `forward` would hide a constant.
+            code = (*first.signature[0], *(each for each in first.forward if isinstance(each, str)))
+            reserved |= set(re.findall(r"\w+", " ".join(code)))
         scope = _Scope(module, reserved, self.constants if first is self._model else None)
         for label in first.attributes:
             texts = [instance.attributes[label] for instance in module.instances]

@@ -31,9 +31,10 @@ def generate(report: Report) -> dict[str, str]:
     arranged, constants = classes_of(model_instance(report))
     classes = _template("classes.py").render(classes=arranged, constants=constants)
     classes = laid_out(classes, {each.name for each in arranged})
-    # The model keeps its name, and a layer of the runtime that has the same gives way.
-    alias = f"Runtime{model.name}"
-    classes = re.sub(rf"(?<!class )(?<![\w.]){model.name}\(", f"{alias}(", classes)
+    # The model keeps its name, and a layer or function of the runtime that has it gives way.
+    alias, homes = f"Runtime{model.name}", [m for m in IMPORTS if model.name in IMPORTS[m]]
+    if homes:
+        classes = re.sub(rf"(?<!class )(?<![\w.]){model.name}\(", f"{alias}(", classes)
     used = {node.id for node in ast.walk(ast.parse(classes)) if isinstance(node, ast.Name)}
     weights = families(report.weights)
     context = {
@@ -46,11 +47,7 @@ def generate(report: Report) -> dict[str, str]:
             module: ", ".join(name for name in names if name in used)
             for module, names in IMPORTS.items()
         },
-        "aliases": [
-            f"{module} import {model.name} as {alias}"
-            for module, names in IMPORTS.items()
-            if model.name in names and alias in used
-        ],
+        "aliases": [f"{home} import {model.name} as {alias}" for home in homes if alias in used],
         "own_imports": sorted({line for bond in _bonds(model) for line in bond.imports()}),
         "families": weights,
         "parallelism": parallelism_of(report),

@@ -19,7 +19,7 @@ _LONGEST_COMMENT = 90
 _LOCALS = frozenset({"_", "round", "int", "float"})
 
 
-@dataclass
+@dataclass(eq=False)
 class ModuleClass:
     name: str
     instances: list[Instance]
@@ -61,7 +61,7 @@ class _Arranger:
         self._class_names = {each.name for each in classes}
 
     def resolve(self, module: ModuleClass) -> None:
-        if any(module is each for each in self.finished):
+        if module in self.finished:
             return
         self._open.append(module)
         first, reserved = module.instances[0], GLOBALS | ATTRIBUTES | _LOCALS | self._class_names
@@ -83,8 +83,8 @@ class _Arranger:
 
     def _is_circular(self, texts: Iterable[Text]) -> bool:
         """A recursion's level is handed the next one, since its class cannot build itself."""
-        inside = (self.class_of[each] for text in texts for each in instances_in(text))
-        return any(each is other for each in inside for other in self._open)
+        inside = (each for text in texts for each in instances_in(text))
+        return any(self.class_of[each] in self._open for each in inside)
 
     def _expanded(self, text: Text) -> Text:
         """With a call of its class in place of each instance."""

@@ -37,7 +37,7 @@ class Rope(Bond):
     positions = "masked"
     kinds = ("float",)
     further_inputs = ("ids",)
-    after_mask = ("channels", "factor", "context", "slow", "fast", "yarn")
+    last_arguments = ("channels", "factor", "context", "slow", "fast", "yarn")
     base: Positive = 10000.0
     channels: Count | None = Field(None, description="a whole number above 0")
     factor: Annotated[float, Field(ge=1, description="a number that is 1 or more")] = 1.0

@@ -98,8 +98,8 @@ class Primitive(Frozen):
     """Whether it can take rows in any order, if it treats each position alone."""
     reads_the_past: ClassVar[bool] = False
     """Whether a model that has it, and can be decoded, gains from a cache."""
-    after_mask: ClassVar[tuple[str, ...]] = ()
-    """The fields that come after `mask` in a call."""
+    last_arguments: ClassVar[tuple[str, ...]] = ()
+    """The fields that come last in a call, after `mask` too."""
 
     @property
     def name(self) -> str:
@@ -107,9 +107,9 @@ class Primitive(Frozen):
 
     @classmethod
     def parameters(cls) -> tuple[str, ...]:
-        early = (name for name in cls.model_fields if name not in cls.after_mask)
+        early = (name for name in cls.model_fields if name not in cls.last_arguments)
         mask = ["mask"] * (cls.positions == "masked")
-        return (*early, *mask, *cls.further_inputs, *cls.after_mask)
+        return (*early, *mask, *cls.further_inputs, *cls.last_arguments)
 
     @classmethod
     def signature(cls) -> str:

@@ -76,12 +76,9 @@ class GroupNorm(Pooled):
 
     positions = "mixed"
     kinds = ("image",)
+    last_arguments = ("eps",)
     groups: Count
     eps: Positive = 1e-5
-
-    @classmethod
-    def parameters(cls) -> tuple[str, ...]:
-        return ("groups", "eps")
 
     def output(self, inputs: Shape) -> TensorType:
         if inputs[0].channels % self.groups:

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM
 
+import modspec
 from measures import heading, seconds
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "pretrained.py"))
@@ -17,7 +18,7 @@ CPU = torch.device("cpu")
 def compare(name: str, dtype: torch.dtype, batch: int, prompt_length: int, tokens: int) -> None:
     reference = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).eval()
     reference.generation_config.eos_token_id = None
-    model = EXAMPLE["converted"](reference)
+    model = modspec.from_pretrained(reference, dtype=dtype)
     random = torch.Generator().manual_seed(0)
     prompt = torch.randint(reference.config.vocab_size, (batch, prompt_length), generator=random)
 

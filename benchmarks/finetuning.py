@@ -3,23 +3,38 @@
 import argparse
 import copy
 import importlib
-import sys
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+import torch.nn.functional as F
+from transformers import AutoTokenizer
 
+import modspec
 from measures import heading
+from modspec.files import SpecFile
+from modspec.training.sizes import Task
+from modspec.training.start import start_from
 
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
-from finetune_lora import BATCH, loss, manual, with_adapters
-from pretrained import converted
-from training import train
-
+LORA = Path(__file__).parents[1] / "examples" / "lora.mod"
+CONTEXT, BATCH = 64, 2
 TASKS = {
     "full": ("distilbert/distilgpt2", (3e-5, 1e-4, 3e-4)),
     "lora": ("HuggingFaceTB/SmolLM2-135M-Instruct", (1e-3, 3e-3, 1e-2)),
 }
+
+
+def loss(model: torch.nn.Module, windows: torch.Tensor) -> torch.Tensor:
+    logits = model(windows[:, :-1]).float()
+    return F.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
+
+
+def manual(name: str, held_out: int) -> tuple[torch.Tensor, ...]:
+    """Shuffled windows of tokens: so many that are held out, and the rest."""
+    text = "\n".join(dict.fromkeys(topics.values()))
+    tokens = torch.tensor(AutoTokenizer.from_pretrained(name)(text, verbose=False).input_ids)
+    windows = tokens.unfold(0, CONTEXT + 1, CONTEXT + 1)
+    return windows[torch.randperm(len(windows))].tensor_split([held_out])
 
 
 def main() -> None:
@@ -29,10 +44,12 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     name, rates = TASKS[options.task]
-    reference = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    start = modspec.from_pretrained(name)
     torch.manual_seed(options.seed)
-    held_out, training = manual(AutoTokenizer.from_pretrained(name), held_out=32)
-    start = converted(reference) if options.task == "full" else with_adapters(reference)[0]
+    held_out, training = manual(name, held_out=32)
+    if options.task == "lora":
+        (size,) = Task(SpecFile(LORA), start=start_from(start)).sizes([{}], None)
+        start = size.model(options.seed)
     package = importlib.import_module(type(start).__module__.partition(".")[0])
 
     def trained(dtype: torch.dtype, adamw_lr: float | None) -> float:
@@ -43,7 +60,7 @@ def main() -> None:
             optimizer = getattr(package, f"{type(model).__name__}Optimizer")(model)
         torch.manual_seed(options.seed)
         batches = iter(torch.randint(len(training), (options.steps, BATCH)))
-        train(optimizer, lambda: loss(model, training[next(batches)]), options.steps)
+        modspec.minimize(optimizer, lambda: loss(model, training[next(batches)]), options.steps)
         return loss(model.float().requires_grad_(False), held_out).item()
 
     with torch.no_grad():

@@ -9,10 +9,10 @@ import torch
 
 from growing_specs import growing_spec
 from modspec import SpecError
-from modspec.experiments.probe.faults import all_series, faults
-from modspec.experiments.probe.readings import Protocol, measure_all
-from modspec.experiments.sizes import compile_sizes, grid
 from modspec.files import SpecFile
+from modspec.training.sizes import Task, grid
+from modspec.verification.probe.faults import all_series, faults
+from modspec.verification.probe.readings import Protocol, measure_all
 
 LADDERS = {"width": ["32", "64", "128", "256"], "depth": ["4", "8", "16", "32"]}
 PROTOCOL = Protocol(None, batch_size=4, length=8, steps=10, device=torch.device("cpu"))
@@ -26,7 +26,7 @@ OUTCOMES = {
 
 def first_fault(spec: Path, param: str) -> str:
     try:
-        sizes = compile_sizes(spec, {}, grid({param: LADDERS[param]}), None)
+        sizes = Task(SpecFile(spec)).sizes(grid({param: LADDERS[param]}), None)
     except SpecError as rejection:
         return rejection.diagnostics[-1].message
     for series, problem in faults(all_series(measure_all(sizes, PROTOCOL, seeds=3))):

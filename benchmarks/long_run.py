@@ -1,7 +1,7 @@
-"""Train the README's MLP on scikit-learn's digits for far longer than they need."""
+"""Train examples/mlp.mod on scikit-learn's digits for far longer than they need."""
 
 import argparse
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -10,8 +10,9 @@ from sklearn.datasets import load_digits
 
 import modspec
 from measures import heading
+from modspec.training.loop import descend, linear_decay
 
-README = Path(__file__).parents[1] / "README.md"
+SPEC = Path(__file__).parents[1] / "examples" / "mlp.mod"
 TRAINING = 1400
 
 
@@ -19,29 +20,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=20_000)
     steps = parser.parse_args().steps
-    spec = README.read_text(encoding="utf-8").split("```modspec")[1].partition("```")[0]
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "mlp.mod")).write_text(spec.replace("784", "64"), encoding="utf-8")
-        package = modspec.load(path)
+    package = modspec.load(SPEC, features=64)
     pixels, classes = map(torch.tensor, load_digits(return_X_y=True))
     order = torch.randperm(len(classes), generator=torch.Generator().manual_seed(0))
     pixels, classes = pixels[order].float() / 16, classes[order]
 
+    def backward(model: torch.nn.Module, batches: torch.Tensor) -> Callable[[int], torch.Tensor]:
+        def at(step: int) -> torch.Tensor:
+            loss = F.cross_entropy(model(pixels[batches[step]]), classes[batches[step]])
+            loss.backward()
+            return loss
+
+        return at
+
     heading(f"{steps} steps", "Optimizer", "Rate", "Held-out loss", "Largest logit")
     for name in ("modspec", "AdamW"):
-        for rate, last in (("constant", 1.0), ("decaying", 0.0)):
+        for rate, schedule in (("constant", lambda *_: 1), ("decaying", linear_decay)):
             torch.manual_seed(0)
             model = package.MLP()
             is_ours = name == "modspec"
             optimizer = (
                 package.MLPOptimizer(model) if is_ours else torch.optim.AdamW(model.parameters())
             )
-            schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, last, steps)
-            for rows in torch.randint(TRAINING, (steps, 64)):
-                F.cross_entropy(model(pixels[rows]), classes[rows]).backward()
-                optimizer.step()
-                optimizer.zero_grad()
-                schedule.step()
+            batches = torch.randint(TRAINING, (steps, 64))
+            for _ in descend(optimizer, backward(model, batches), steps, schedule=schedule):
+                pass
             logits = model(pixels[TRAINING:]).detach()
             loss = F.cross_entropy(logits, classes[TRAINING:])
             print(f"| {name} | {rate} | {loss:.3f} | {logits.abs().max():.0f} |", flush=True)

@@ -1,14 +1,9 @@
 """Whether the best rate of a small transformer, written the ordinary way, holds as it grows."""
 
 import argparse
-import math
 from pathlib import Path
 
-import torch
-
-from modspec.experiments.sizes import compile_sizes
-from modspec.experiments.sources import from_text
-from modspec.experiments.training import Protocol, Trial, train
+import modspec
 
 ROOT = Path(__file__).parents[1]
 ORDINARY = ROOT / "tests" / "specs" / "ordinary"
@@ -39,15 +34,14 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dry-run", action="store_true", help="two steps, to test this script")
     options = parser.parse_args()
-    protocol = Protocol(steps=2 if options.dry_run else 200, batch_size=12, settings={})
-    data, cpu = from_text(options.text, context=64, most_held_out=512), torch.device("cpu")
+    protocol = {"steps": 2 if options.dry_run else 200, "batch_size": 12, "most_held_out": 512}
+    data = modspec.Text(options.text)
     print("model", "width", "depth", *RATES, sep="\t")
     for model in options.models:
         spec, fixed = MODELS[model]
         for width, depth in SIZES[:1] if options.dry_run else SIZES:
-            (size,) = compile_sizes(spec, fixed, [params(model, width, depth)], data)
-            trials = (Trial(optimizer="modspec", rate=rate, seed=options.seed) for rate in RATES)
-            losses = (train(size, trial, data, protocol, cpu).loss or math.inf for trial in trials)
+            given = protocol | {"params": fixed | params(model, width, depth), "seed": options.seed}
+            losses = [modspec.train(spec, data, lr=rate, **given).loss for rate in RATES]
             print(model, width, depth, *(f"{loss:.3f}" for loss in losses), sep="\t", flush=True)
 
 

@@ -7,14 +7,14 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 from torch import Tensor
 
+import modspec
 from digit_images import HELD_OUT, TRAINING
-from modspec.experiments.data import Batch
-from modspec.experiments.trained import Trained
 from modspec.files import SpecFile
 from modspec.loading import import_package
-from training import train
+from modspec.training.data.batches import Batch
+from modspec.verification.certify import Trained
 
-EXAMPLES = Batch(HELD_OUT.images.flatten(1).double(), HELD_OUT.classes)
+EXAMPLES = Batch((HELD_OUT.images.flatten(1).double(),), (HELD_OUT.classes,))
 RADII = [radius / 10 for radius in range(11)]
 
 
@@ -29,13 +29,13 @@ def trained_classifier(steps: int) -> Trained:
         return F.cross_entropy(model(images.flatten(1)), classes)
 
     # The rate is a distance in logits, which the spec has multiplied by 20.
-    train(package.ClassifierOptimizer(model, lr=4.0, weight_decay=0), batch_loss, steps)
+    modspec.minimize(package.ClassifierOptimizer(model, lr=4.0, weight_decay=0), batch_loss, steps)
     return Trained(report, package, model.state_dict())
 
 
 def survives_attack(model: torch.nn.Module, radius: float, steps: int = 40) -> Tensor:
     """Projected gradient descent on the margin, within a Euclidean radius."""
-    pixels, right = EXAMPLES.inputs, EXAMPLES.targets[:, None]
+    pixels, right = EXAMPLES.inputs[0], EXAMPLES.targets[0][:, None]
     change, survives = torch.zeros_like(pixels), torch.ones(len(pixels), dtype=torch.bool)
     for _ in range(steps):
         logits = model(pixels + change.requires_grad_())

@@ -9,7 +9,6 @@ from torch import nn
 
 import modspec
 from small_tasks import TASKS
-from training import train
 
 HERE = Path(__file__).parent
 
@@ -34,7 +33,7 @@ def trained(name: str, steps: int, lr_factor: float = 1, seed: int = 0, **params
         return loss(model(*inputs))
 
     if steps:
-        train(optimizer, batch_loss, steps)
+        modspec.minimize(optimizer, batch_loss, steps)
     return model
 
 

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 
 import modspec
 from digit_images import HELD_OUT, TRAINING
-from training import train
 
 BATCH, NOISE = 64, 0.3
 
@@ -32,7 +31,9 @@ def main() -> None:
             return F.mse_loss(model(noisy(images)), images)
         return F.cross_entropy(model(images), classes)
 
-    train(getattr(package, f"{options.model}Optimizer")(model), batch_loss, options.steps)
+    modspec.minimize(
+        getattr(package, f"{options.model}Optimizer")(model), batch_loss, options.steps
+    )
     model.eval().requires_grad_(False)
     images, classes = HELD_OUT
     if denoises:

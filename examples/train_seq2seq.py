@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import modspec
-from training import train
 
 VOCAB, LONGEST, STEPS = 16, 10, 700
 END, START = 0, 1
@@ -39,7 +38,7 @@ def main() -> None:
         given = F.pad(answer[:, :-1], (1, 0), value=START)
         return F.cross_entropy(model(source, keep, given).flatten(0, 1), answer.flatten())
 
-    train(package.Seq2SeqOptimizer(model), batch_loss, STEPS)
+    modspec.minimize(package.Seq2SeqOptimizer(model), batch_loss, STEPS)
     source, keep, answer = problems(1000)
     guess = decoded(model.eval(), source, keep)
     print(f"{source[0].tolist()} -> {guess[0].tolist()}")

@@ -10,12 +10,15 @@ from modspec.analysis.growth.variants import Variants
 from modspec.analysis.report import Report
 from modspec.diagnostics import START, Sources, SpecError
 from modspec.elaboration.model import elaborate
+from modspec.resources import SHIPPED, shipped_spec
 from modspec.syntax.layout import formatted
 from modspec.syntax.tree import Param
 from modspec.syntax.uses import Reader, check_length, parse_with_uses
 
 
 def _no_files(path: str) -> str:
+    if path.startswith(SHIPPED):
+        return shipped_spec(path)
     raise FileNotFoundError(0, "this spec is not in a file")
 
 

@@ -12,6 +12,7 @@ from modspec import ir, limits
 from modspec.analysis.report import Report
 from modspec.diagnostics import START, Diagnostic, Sources, SpecError, UsageError
 from modspec.driver import check_source, declared_params, elaborate_source, format_source
+from modspec.resources import SHIPPED, shipped_spec
 from modspec.writing import write_file, write_folder
 
 MANIFEST = "modspec.json"
@@ -21,11 +22,12 @@ _DISPOSABLE = {"__pycache__", ".mypy_cache", ".ruff_cache", ".DS_Store"}
 class SpecFile:
     """A spec's text, and the files that it uses from beside it."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, texts: Mapping[str, str] | None = None) -> None:
+        """`texts`, as a report's sources have them, take the place of the files."""
+        self.path, self._texts = path, texts or {}
         self._links = {path.name: path} if path.is_symlink() else {}
         try:
-            self.source = _read(path)
+            self.source = self._texts[""] if self._texts else _read(path)
         except UnicodeDecodeError:
             problem = Diagnostic(
                 "encoding", "the file is not UTF-8 text", START, "save it as UTF-8"
@@ -53,7 +55,9 @@ class SpecFile:
 
     def _read_used(self, path: str) -> str:
         """A link's target uses the files beside it, unless the link has its own."""
-        found = self.path.parent / path
+        if path in self._texts:
+            return self._texts[path]
+        found = Path(path) if path.startswith(SHIPPED) else self.path.parent / path
         for name, link in reversed(self._links.items()):
             if not found.exists():
                 found = link.resolve().parent / posixpath.relpath(
@@ -64,7 +68,14 @@ class SpecFile:
         return _read(found)
 
 
+def beside(spec: Path, ending: str) -> Path:
+    """Where an output goes by default. For a shipped spec, that is the current folder."""
+    return spec.with_name(spec.stem.removeprefix(SHIPPED) + ending)
+
+
 def _read(path: Path) -> str:
+    if str(path).startswith(SHIPPED):
+        return shipped_spec(str(path))
     with path.open(encoding="utf-8-sig") as file:
         return file.read(limits.SOURCE_CHARACTERS + 1)
 

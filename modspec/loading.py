@@ -10,30 +10,65 @@ import tempfile
 import threading
 import warnings
 import zlib
+from collections.abc import Mapping
 from fractions import Fraction
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from modspec.analysis.report import Report
+from modspec.diagnostics import UsageError
 from modspec.driver import package_files
 from modspec.files import SpecFile, digest, write_package
 from modspec.own_functions import import_functions
+
+ParamValue = bool | float | Fraction
 
 _importing = threading.RLock()
 _imported: dict[bytes, ModuleType] = {}
 
 
-def load(spec: str | os.PathLike[str], /, **params: bool | float | Fraction) -> ModuleType:
+class Origin(NamedTuple):
+    """What a package is compiled from."""
+
+    file: SpecFile
+    overrides: Mapping[str, str]
+
+
+_origins: dict[str, Origin] = {}
+
+
+def load(spec: str | os.PathLike[str], /, **params: ParamValue) -> ModuleType:
     """The package that `modspec compile` would write, as an imported module.
 
     Raises `SpecError` if the spec is rejected, and `UsageError` if it has no such param.
     """
-    overrides = {name: str(value).lower() for name, value in params.items()}
-    report = SpecFile(Path(spec)).check(overrides)
+    report, package = compiled(Origin(SpecFile(Path(spec)), as_overrides(params)))
     for warning in report.warnings:
         warnings.warn(warning.render(report.sources), stacklevel=2)
-    return import_package(report, Path(spec))
+    return package
+
+
+def as_overrides(params: Mapping[str, ParamValue | str]) -> dict[str, str]:
+    return {name: str(value).lower() for name, value in params.items()}
+
+
+def compiled(origin: Origin) -> tuple[Report, ModuleType]:
+    report = origin.file.check(origin.overrides)
+    package = import_package(report, origin.file.path)
+    _origins[package.__name__] = origin._replace(
+        file=SpecFile(origin.file.path, report.sources.texts)
+    )
+    return report, package
+
+
+def origin_of(model: object) -> Origin:
+    if not (origin := _origins.get(type(model).__module__.partition(".")[0])):
+        raise UsageError(
+            f"this {type(model).__name__} did not come from `modspec.load` or `from_pretrained`, "
+            "so its spec is unknown; give the spec, and the model as `start`"
+        )
+    return origin
 
 
 def import_package(report: Report, spec: Path | None = None) -> ModuleType:
@@ -54,6 +89,9 @@ def _import(archive: bytes) -> ModuleType:
             name = f"modspec_{digest(text)[:16]}"
             if name not in sys.modules:
                 write_package(json.loads(text), _packages() / name)
+                # Processes that multiprocessing spawns inherit this path, and so find the classes.
+                if str(_packages()) not in sys.path:
+                    sys.path.insert(0, str(_packages()))
                 importlib.invalidate_caches()
             _imported[archive] = importlib.import_module(name)
             _make_portable(name, archive)
@@ -85,6 +123,4 @@ def _packages() -> Path:
     """Real files, kept until exit, because tracebacks and Triton read the source."""
     folder = tempfile.TemporaryDirectory(prefix="modspec-")
     atexit.register(folder.cleanup)
-    # Processes that multiprocessing spawns inherit this path, and so find the classes.
-    sys.path.insert(0, folder.name)
     return Path(folder.name)

@@ -1,12 +1,15 @@
-"""Imports the Python functions that a spec's `Custom` bonds name."""
+"""Imports the user's own Python: what `Custom` bonds name, and what the command line does."""
 
 import importlib
 import importlib.machinery
+import importlib.util
 import inspect
+import os
 import sys
 import sysconfig
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from modspec import ir
 from modspec.diagnostics import UsageError
@@ -56,3 +59,34 @@ def source_digests(model: ir.Model) -> list[str]:
             found[file] = digest(file.read_bytes())
             waiting += map(inspect.getmodule, vars(module).values())
     return sorted(found.values())
+
+
+def import_reference(reference: str) -> tuple[Any, str]:
+    """What `FILE.py:NAME` or `MODULE:NAME` names, and the text of the file that holds it."""
+    place, _, name = reference.rpartition(":")
+    if not place or (place.startswith(".") and not place.endswith(".py")):
+        raise UsageError(f"expected FILE.py:NAME or MODULE:NAME; got {reference!r}")
+    is_file = place.endswith(".py")
+    # As `python FILE.py` and `python -m MODULE` do, so that the user's own imports work.
+    sys.path.insert(0, str(Path(place).resolve().parent if is_file else Path.cwd()))
+    try:
+        module = _run_file(Path(place)) if is_file else importlib.import_module(place)
+    except (ImportError, SyntaxError) as failure:
+        raise UsageError(f"cannot import {place}: {failure}") from None
+    if not hasattr(module, name):
+        raise UsageError(f"{place} has no function, class or object called `{name}`")
+    return getattr(module, name), Path(module.__file__ or place).read_text(encoding="utf-8-sig")
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Under its own name if that is free, so that a loader's workers can unpickle its classes."""
+    module = ModuleType(path.stem if path.stem.isidentifier() else "script")
+    module.__file__ = str(path)
+    found = (
+        importlib.util.find_spec(module.__name__) if module.__name__ not in sys.modules else None
+    )
+    if not (found and found.origin and path.samefile(found.origin)):
+        module.__name__ = f"{module.__name__}_{digest(os.fsencode(path.resolve()))[:8]}"
+    sys.modules[module.__name__] = module
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))  # noqa: S102
+    return module

@@ -31,7 +31,7 @@ IMPORTS = {
     "._runtime.nn.recurrence": ("GRU", "scan"),
     "._runtime.nn.rotary": ("Stretch", "rope"),
     "._runtime.nn.sequence": ("CausalConv1d", "Positions", "TimeConv1d"),
-    ".plan": ("PARALLELISM", "WEIGHTS"),
+    ".plan": ("PARALLELISM", "PARAMS", "WEIGHTS"),
 }
 """What a generated `model.py` may import by name, besides `torch` and `F`."""
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import secrets
 import shutil
@@ -17,10 +18,20 @@ def write_file(path: Path, content: bytes) -> None:
     if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
         path.write_bytes(content)
         return
-    with _staged(path) as (target, new):
-        with new.open("xb") as file:
-            file.write(content)
-            file.flush()
+    with replacing(path) as new:
+        new.write_bytes(content)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_file(path, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A name to write a file to, which then takes the place of `path`."""
+    with staged(path) as (target, new):
+        yield new
+        with new.open("r+b") as file:
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, new)
@@ -28,7 +39,7 @@ def write_file(path: Path, content: bytes) -> None:
 
 
 def write_folder(path: Path, files: Mapping[str, bytes]) -> None:
-    with _staged(path) as (target, new):
+    with staged(path) as (target, new):
         for name, content in files.items():
             (new / name).parent.mkdir(parents=True, exist_ok=True)
             (new / name).write_bytes(content)
@@ -43,7 +54,7 @@ def write_folder(path: Path, files: Mapping[str, bytes]) -> None:
 
 
 @contextlib.contextmanager
-def _staged(path: Path) -> Iterator[tuple[Path, Path]]:
+def staged(path: Path) -> Iterator[tuple[Path, Path]]:
     """The real destination, and a free name beside it, which is cleared afterwards.
 
     A temporary folder would pass its private permissions on to the files, on Windows.

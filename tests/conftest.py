@@ -1,5 +1,6 @@
 import itertools
 import os
+import socket
 import sys
 
 import pytest
@@ -57,3 +58,12 @@ def either_tuning(request, mixed):
     if request.param == "gpu":
         request.getfixturevalue("gpu_tuning")
     return mixed
+
+
+@pytest.fixture
+def free_port():
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            return server.getsockname()[1]
+
+    return find

@@ -14,14 +14,14 @@ from xml.etree import ElementTree
 import torch
 
 from modspec import SpecError, ir
-from modspec.commands.explanation import Explanation
-from modspec.commands.views import to_json
 from modspec.drawing.svg import draw
 from modspec.driver import check_source, format_source
-from modspec.experiments.execution import new_model, random_inputs
 from modspec.loading import import_package
 from modspec.primitives import PRIMITIVES
+from modspec.reports.explanation import Explanation
+from modspec.reports.formats import to_json
 from modspec.syntax.colouring import KEYWORDS
+from modspec.verification.execution import new_model, random_inputs
 from oracles import interpret_model
 from random_specs import SMOOTH, random_spec
 from support import EXAMPLES, SPECS

@@ -11,11 +11,11 @@ from modspec import ir
 from modspec.analysis.bounds.certificate import certify
 from modspec.analysis.bounds.sharpness import loss_smoothness
 from modspec.commands.cli import main
-from modspec.experiments.audit import audit
-from modspec.experiments.execution import Executor, new_model, random_inputs
 from modspec.loading import import_package
 from modspec.primitives import PRIMITIVES
 from modspec.primitives.elementwise import GELU
+from modspec.verification.audit import audit
+from modspec.verification.execution import Executor, new_model, random_inputs
 from random_specs import random_spec
 from support import EXAMPLES, check, net
 

@@ -7,9 +7,9 @@ import torch
 
 from modspec.analysis.typical import TypicalPass
 from modspec.commands.cli import main
-from modspec.experiments.execution import Executor, new_model, random_inputs
 from modspec.files import SpecFile
 from modspec.loading import import_package
+from modspec.verification.execution import Executor, new_model, random_inputs
 from support import EXAMPLES, SPECS, check, net
 
 SIZES = "param width = 32\nparam depth = 4\nmodule Mlp = Linear(width) >> ReLU >> Linear(width)\n"

@@ -100,7 +100,7 @@ def test_an_interruption_is_quiet(spec_file, monkeypatch, capsys):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("modspec.commands.compiling.Explanation", interrupt)
+    monkeypatch.setattr("modspec.commands.explain.Explanation", interrupt)
     assert run("explain", spec_file(PLAIN)) == 130
     assert capsys.readouterr().err == "modspec: interrupted\n"
 

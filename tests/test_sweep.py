@@ -7,16 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from modspec.commands.cli import main
 from modspec.commands.sweep import rates
-from modspec.commands.sweep_views import summary
-from modspec.experiments import sources, sweep
-from modspec.experiments.curves import Comparison, Curve
-from modspec.experiments.data import Batch, evaluate, loss
-from modspec.experiments.sweep_plot import plot
-from support import assert_identical, net
+from modspec.reports.sweep import summary
+from modspec.reports.sweep_plot import plot
+from modspec.training.sweeps import grid as sweep
+from modspec.training.sweeps.curves import Comparison, Curve
+from modspec.training.sweeps.rule import BATCH_EXPONENT, STEPS_EXPONENT, exponents, fitted_rule
+from support import net
 
 MLP = net("a: Linear(width) >> ReLU >> b: Linear(2)", "float[3]", "param width = 8")
 BIGRAM = net("a: Embed(vocab, 8) >> b: Linear(vocab)", "index[?time]", "param vocab = 2")
@@ -38,6 +37,9 @@ def no_targets(size, generator, held_out):
     return torch.zeros(size, 3)
 
 def no_arguments(): ...
+
+def nan_gradient(outputs, targets):
+    return torch.nn.functional.cross_entropy(outputs, targets) + (0 * outputs.sum()).sqrt()
 """
 ARRAYS = "net.mod --arrays data.npz"
 
@@ -55,13 +57,13 @@ def _project(tmp_path, monkeypatch):
 @pytest.fixture
 def trained(monkeypatch):
     """The size and rate of each run that is really trained."""
-    runs, train = [], sweep.train
+    runs, train = [], sweep.try_out
 
     def recording(size, trial, *rest):
         runs.append((size.label, trial.rate))
         return train(size, trial, *rest)
 
-    monkeypatch.setattr(sweep, "train", recording)
+    monkeypatch.setattr(sweep, "try_out", recording)
     return runs
 
 
@@ -96,18 +98,14 @@ def test_a_grid_is_trained_and_reported(capsys):
     assert Path("out/plot.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_skipped_step_is_divergence_though_the_loss_stays_finite(monkeypatch):
-    def with_nan_gradient(model, batch, class_axis):
-        return loss(model, batch, class_axis) + (0 * model.b.weight.sum()).sqrt()
-
-    monkeypatch.setattr("modspec.experiments.training.loss", with_nan_gradient)
-    found = results(ARRAYS)
+def test_a_skipped_step_is_divergence_though_the_loss_stays_finite():
+    found = results(f"{ARRAYS} --loss my_data.py:nan_gradient")
     assert "not finite" in found["runs"][0]["diverged"]
     assert found["optimizers"]["modspec"]["rate_to_use"] is None
 
 
 def test_an_interrupted_sweep_resumes_and_a_wider_one_reuses_it(trained, monkeypatch):
-    train = sweep.train
+    train = sweep.try_out
 
     def interrupted(size, trial, *rest):
         if trial.rate == 0.2:
@@ -115,7 +113,7 @@ def test_an_interrupted_sweep_resumes_and_a_wider_one_reuses_it(trained, monkeyp
         return train(size, trial, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(sweep, "train", interrupted)
+        patch.setattr(sweep, "try_out", interrupted)
         assert status(f"{ARRAYS} --lr 0.1,0.2") == 130
     wider = f"{ARRAYS} --vary width=8,16 --lr 0.1:0.2"
     resumed = results(wider)
@@ -132,14 +130,14 @@ def test_another_setup_neither_joins_nor_replaces_saved_runs(capsys, monkeypatch
     Path("other.mod").write_text(MLP.replace("ReLU", "Tanh"))
     np.savez("other.npz", inputs=INPUTS, targets=1 - CLASSES)
     for arguments, difference in {
-        f"{ARRAYS} --steps 5": "steps",
+        f"{ARRAYS} --held-out 5": "held out examples",
         f"{ARRAYS} --momentum 0.5": "settings",
         "other.mod --arrays data.npz": "spec",
         "net.mod --arrays other.npz": "data",
     }.items():
         assert status(arguments) == 2
         assert f"differ from these in: {difference};" in capsys.readouterr().err
-    monkeypatch.setattr("modspec.experiments.sizes.source_digests", lambda model: ["other"])
+    monkeypatch.setattr("modspec.training.sizes.source_digests", lambda model: ["other"])
     assert status(ARRAYS) == 2
     assert "other generated code" in capsys.readouterr().err
     assert saved() == before
@@ -167,22 +165,44 @@ def test_a_function_comes_from_a_file_or_a_module():
     assert results("net.mod --function my_data:line") == from_file
 
 
-def test_held_out_examples_are_capped_fixed_and_never_trained_on():
-    np.savez("data.npz", inputs=np.arange(100), targets=CLASSES)
-    data = sources.from_arrays(Path("data.npz"), 7)
-    assert len(data.held_out.inputs) == 7
-    assert_identical(data.held_out, sources.from_arrays(Path("data.npz"), 7).held_out)
-    assert not torch.isin(data.held_out.inputs, data.draw(5000, torch.Generator()).inputs).any()
+def test_steps_and_batches_vary_and_train_takes_the_rule():
+    found = results(f"{ARRAYS} --steps 5,20 --batch-size 4,8 --lr 0.1:0.4")
+    protocols = [(each["steps"], each["batch_size"]) for each in found["comparisons"]]
+    assert protocols == [(5, 4), (5, 8), (20, 4), (20, 8)]
+    assert len({run["loss"] for run in found["runs"]}) == 12
+    rule = found["rule"]
+    assert (rule["rate"], rule["steps"]) == (found["optimizers"]["modspec"]["rate_to_use"], 20)
 
-    Path("text.txt").write_text("ab" * 45 + "cd" * 5)
-    data = sources.from_text(Path("text.txt"), 4, 7)
-    assert data.draw(5000, torch.Generator()).targets.max() < data.held_out.inputs.min()
+    def trained(arguments, folder):
+        assert main(["train", *f"{ARRAYS} --sweep out {arguments} -o {folder}".split()]) == 0
+        return json.loads(Path(folder, "result.json").read_text())
+
+    same = trained("--steps 20", "same")
+    assert same["loss"] == min(found["optimizers"]["modspec"]["sizes"][0]["losses"])
+    longer = trained("--steps 80 --batch-size 16", "longer")
+    factor = 4 ** rule["steps_exponent"] * 2 ** rule["batch_exponent"]
+    assert longer["lr"] == pytest.approx(rule["rate"] * factor, rel=1e-5)
 
 
-def test_a_short_last_batch_counts_for_its_length():
-    model, examples = torch.nn.Linear(3, 1), Batch(torch.randn(10, 3), torch.randn(10))
-    expected = (model(examples.inputs)[:, 0] - examples.targets).square().mean()
-    assert evaluate(model, examples, 4) == pytest.approx(expected.item())
+def test_a_power_law_is_recovered_from_its_curves():
+    def comparison(steps, batch):
+        best = 3 * steps**-0.5 * batch**0.25
+        losses = {2.0**n: math.log(2**n / best) ** 2 for n in range(-8, 4)}
+        return Comparison("modspec", (Curve("", 1, losses),), steps, batch)
+
+    grid = [comparison(steps, batch) for steps in (10, 100, 1000) for batch in (4, 64)]
+    assert exponents(grid, 1e-9) == (-0.5, 0.25)
+    assert -0.5 < fitted_rule(grid).steps_exponent < -0.45
+    alone = fitted_rule(grid[:1])
+    assert (alone.steps_exponent, alone.batch_exponent) == (STEPS_EXPONENT, BATCH_EXPONENT)
+
+
+def test_a_sweep_starts_from_a_checkpoint():
+    assert main(["train", *f"{ARRAYS} --steps 100 -o first".split()]) == 0
+    expected = json.loads(Path("first/result.json").read_text())["loss"]
+    for number, start in enumerate(["first", "first/model.safetensors"]):
+        found = results(f"{ARRAYS} --start {start} --lr 1e-9", f"out{number}")
+        assert found["runs"][0]["loss"] == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -205,7 +225,7 @@ def test_a_short_last_batch_counts_for_its_length():
         ("bigram.mod --text text.txt --context 8 -D vocab=3", "3 rows in `Embed`"),
         ("bigram.mod --text data.npz", "not UTF-8"),
         ("bigram.mod --text missing.txt", "missing.txt"),
-        ("net.mod --function my_data.py", "FILE.py:FUNCTION"),
+        ("net.mod --function my_data.py", "FILE.py:NAME"),
         ("net.mod --function missing:line", "cannot import"),
         ("net.mod --function my_data.py:missing", "no function"),
         ("net.mod --function my_data.py:no_arguments", "must take"),
@@ -245,7 +265,7 @@ def test_ranges_of_rates_are_geometric():
 def test_the_advice_says_how_far_the_rate_transfers():
     small = Curve("small", 10, {1: 3.0, 2: 2.1, 4: 2.0})
     large = Curve("large", 20, {1: 1.0, 2: 1.2, 4: 1.5})
-    text = summary([Comparison("AdamW", (small, large))], "", "loss")
+    text = summary([Comparison("AdamW", (small, large), 1, 1)], "", "loss")
     assert text.splitlines()[-7:] == [
         "Use lr = 2. It is within 0.2 of the best loss at every size.",
         "The best rate is at the grid's edge for large: try lower rates.",
@@ -259,4 +279,4 @@ def test_the_advice_says_how_far_the_rate_transfers():
 
 def test_dollar_signs_in_a_plot_are_not_mathematics():
     curve = Curve(r"$\nothing$", 10, {1: 1e-5, 2: 1.0, 4: math.inf})
-    assert plot([Comparison("modspec", (curve,))], r"$\nothing$.txt", "loss")
+    assert plot([Comparison("modspec", (curve,), 1, 1)], r"$\nothing$.txt", "loss")

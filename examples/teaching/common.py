@@ -1,4 +1,4 @@
-"""What the teaching examples share: one training loop, and saving a picture."""
+"""What the teaching examples share: training a spec, and saving a picture."""
 
 from pathlib import Path
 
@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
 from torch import Tensor, nn
-from tqdm import trange
 
 import modspec
 
@@ -33,15 +32,13 @@ def fit(
         # Biases start at 0, so all units bend at the origin, and in few dimensions move as one.
         first = next(layer for layer in model.modules() if isinstance(layer, nn.Linear))
         nn.init.uniform_(first.bias, -1, 1)
-    optimizer = package.NetOptimizer(model)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)
     loss = F.mse_loss if targets.is_floating_point() else F.cross_entropy
-    for _ in trange(steps, desc=spec, leave=False, disable=None):
+
+    def batch_loss() -> Tensor:
         rows = torch.randperm(len(inputs))[:BATCH]
-        torch.autograd.backward(loss(model(inputs[rows]), targets[rows]))
-        optimizer.step()
-        optimizer.zero_grad()
-        schedule.step()
+        return loss(model(inputs[rows]), targets[rows])
+
+    modspec.minimize(package.NetOptimizer(model), batch_loss, steps)
     return model.eval().requires_grad_(False)
 
 

@@ -8,9 +8,25 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from modspec.commands import compiling, guarantees, probe, sweep, tidying, views
+from modspec.commands import (
+    audit,
+    certify,
+    check,
+    compile,
+    explain,
+    fmt,
+    graph,
+    predict,
+    probe,
+    sweep,
+    train,
+)
 from modspec.commands.options import CLOSED_PIPE, INTERRUPTED
 from modspec.diagnostics import Sources, SpecError, UsageError, memory_named
+from modspec.reports.formats import to_json
+from modspec.reports.verdict import print_diagnostics, rejection_json
+
+_COMMANDS = (check, explain, compile, graph, fmt, train, predict, sweep, probe, certify, audit)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -42,10 +58,10 @@ def _run(options: argparse.Namespace) -> int:
             status: int = options.run(options)
     except SpecError as rejection:
         if getattr(options, "json", False):
-            print(views.to_json(views.rejection_json(rejection.diagnostics)))
+            print(to_json(rejection_json(rejection.diagnostics)))
         else:
             sources = rejection.sources or Sources("the spec", {})
-            views.print_diagnostics(rejection.diagnostics, sources)
+            print_diagnostics(rejection.diagnostics, sources)
             print(f"{sources.name}: rejected", file=sys.stderr)
         return 1
     return status
@@ -57,6 +73,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=metadata.version("modspec"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (compiling, tidying, sweep, probe, guarantees):
-        module.add_commands(commands)
+    for module in _COMMANDS:
+        module.add_command(commands)
     return parser

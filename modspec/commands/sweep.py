@@ -1,4 +1,4 @@
-"""`sweep`. It imports torch only when it runs."""
+"""`modspec sweep`."""
 
 import math
 import sys
@@ -7,27 +7,29 @@ from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from modspec.commands import sweep_views
-from modspec.commands.experiment_options import (
-    add_experiment_options,
-    add_run_options,
-    chosen_data,
-    chosen_sizes,
+from modspec.commands import training_options as shared
+from modspec.commands.options import (
+    INTERRUPTED,
+    Commands,
+    add_count,
+    add_output_option,
+    add_spec_command,
+    count,
 )
-from modspec.commands.options import INTERRUPTED, Commands, add_command
-from modspec.diagnostics import UsageError
-from modspec.files import digest
+from modspec.files import beside
+from modspec.writing import write_file, write_json
 
 if TYPE_CHECKING:
-    from modspec.experiments.sweep import Sweep
-    from modspec.experiments.training import OptimizerName
+    from modspec.training.sweeps.grid import Sweep
+    from modspec.training.sweeps.trial import OptimizerName
 
 _MOST_RATES = 100
 
 
-def add_commands(commands: Commands) -> None:
-    parser = add_command(commands, "sweep", "train at several sizes and learning rates", _sweep)
-    add_experiment_options(parser)
+def add_command(commands: Commands) -> None:
+    parser = add_spec_command(commands, "sweep", "train at several sizes and learning rates", _run)
+    shared.add_data_options(parser)
+    shared.add_vary_option(parser)
     parser.add_argument(
         "--lr",
         type=rates,
@@ -36,12 +38,14 @@ def add_commands(commands: Commands) -> None:
         help="A,B,... or LOW:HIGH, doubling, or LOW:HIGH:FACTOR (default: %(default)s)",
     )
     parser.add_argument("--adamw", type=rates, metavar="RATES", help="also train with AdamW")
-    add_run_options(parser, steps=300, seeds=1)
-    for flag in ("--momentum", "--weight-decay"):
-        parser.add_argument(flag, type=float, metavar="X", help="default: the optimizer's own")
-    parser.add_argument(
-        "-o", dest="output", type=Path, metavar="DIR", help="default: STEM-sweep, beside the spec"
-    )
+    for flag, default, meaning in (
+        ("--steps", "300", "steps in a run (default: 300)"),
+        ("--batch-size", None, "examples in a step (default: a loader's own, or 32)"),
+    ):
+        parser.add_argument(flag, type=_counts, default=default, metavar="N,...", help=meaning)
+    add_count(parser, "--seeds", 1, "how many to average over")
+    shared.add_training_options(parser)
+    add_output_option(parser, "DIR", "STEM-sweep, beside the spec")
 
 
 def rates(text: str) -> list[float]:
@@ -64,63 +68,52 @@ def rates(text: str) -> list[float]:
     return sorted({float(f"{number:.6g}") for number in numbers})
 
 
-def _sweep(options: Namespace) -> int:
-    settings = _optimizer_settings(options)
+def _counts(text: str) -> list[int]:
+    return sorted(set(map(count, text.split(","))))
 
-    from modspec.experiments.devices import choose_device
-    from modspec.experiments.store import Store
-    from modspec.experiments.sweep import Sweep
-    from modspec.experiments.training import Protocol
 
-    device = choose_device(options.device)
-    data = chosen_data(options)
-    sizes = chosen_sizes(options, data)
-    protocol = Protocol(steps=options.steps, batch_size=options.batch_size, settings=settings)
-    setup = {
-        "spec": digest("".join(sizes[0].report.sources.texts.values()).encode()),
-        "data": data.fingerprint,
-        "context": options.context if options.text else None,
-        "held_out_examples": len(data.held_out.inputs),
-        **protocol.model_dump(),
-    }
-    folder = options.output or options.spec.with_name(f"{options.spec.stem}-sweep")
+def _run(options: Namespace) -> int:
+    from modspec.training.devices import choose_device
+    from modspec.training.execution import Execution
+    from modspec.training.settings import DEFAULT_BATCH_SIZE, check_settings
+    from modspec.training.sweeps.grid import Sweep
+    from modspec.training.sweeps.store import Store, setup_of
+
+    check_settings(settings := shared.optimizer_settings(options))
+    execution = Execution(choose_device(options.device), **shared.execution_settings(options))
+    task, data = shared.task_and_data(options)
+    assert data is not None
+    sizes = shared.chosen_sizes(options, task, data)
+    setup = setup_of(sizes[0], data, settings)
+    store = Store(options.output or beside(options.spec, "-sweep"), setup, sizes)
     grid: dict[OptimizerName, list[float]] = {"modspec": options.lr}
     if options.adamw:
         grid["AdamW"] = options.adamw
-    sweep = Sweep(sizes, grid, range(options.seeds), Store(folder, setup, sizes))
+    batch_sizes = options.batch_size or [data.batch_size or DEFAULT_BATCH_SIZE]
+    sweep = Sweep(sizes, grid, options.steps, batch_sizes, range(options.seeds), store)
 
-    print(
-        f"{len(sweep.grid)} runs on {device}, {len(sweep.finished)} already done", file=sys.stderr
-    )
+    done = f"{len(sweep.finished)} already done"
+    print(f"{len(sweep.grid)} runs on {execution.device}, {done}", file=sys.stderr)
     try:
-        sweep.finish(data, protocol, device)
+        sweep.finish(data, settings, execution)
     except KeyboardInterrupt:
-        saved = f"{len(sweep.finished)} of {len(sweep.grid)} runs are saved in {folder}"
+        saved = f"{len(sweep.finished)} of {len(sweep.grid)} runs are saved in {store.folder}"
         print(f"interrupted: {saved}; the same command resumes", file=sys.stderr)
         return INTERRUPTED
-    _report(sweep, setup, options, data.loss_name)
+    _report(sweep, setup, options, sizes[0].objective.name(data.held_out[0]))
     return 0
 
 
-def _optimizer_settings(options: Namespace) -> dict[str, float]:
-    settings = {}
-    for name, limit in (("momentum", 1), ("weight_decay", math.inf)):
-        if (value := getattr(options, name)) is not None:
-            if not 0 <= value < limit:
-                raise UsageError(f"{name} must be at least 0 and under {limit}; got {value}")
-            settings[name] = value
-    return settings
-
-
 def _report(sweep: "Sweep", setup: dict[str, Any], options: Namespace, loss_name: str) -> None:
-    from modspec.experiments.sweep_plot import plot
+    from modspec.reports.sweep import results_json, summary
+    from modspec.reports.sweep_plot import plot
 
-    comparisons, store = sweep.comparisons(), sweep.store
-    source = Path(options.text or options.arrays or options.function).name
+    comparisons, folder = sweep.comparisons(), sweep.store.folder
     seeds = f", mean of {options.seeds} seeds" if options.seeds > 1 else ""
-    title = f"{options.spec.name} on {source}, {options.steps} steps{seeds}"
-    text = sweep_views.summary(comparisons, title, loss_name)
-    store.write("table.txt", f"{text}\n".encode(errors="backslashreplace"))
-    store.write_json("results.json", sweep_views.results_json(sweep, setup, loss_name))
-    store.write("plot.png", plot(comparisons, title, loss_name))
-    print(text, f"wrote table.txt, results.json and plot.png in {store.folder}", sep="\n\n")
+    steps = f", {options.steps[0]} steps" if len(options.steps) == 1 else ""
+    title = f"{options.spec.name} on {Path(shared.data_name(options)).name}{steps}{seeds}"
+    text = summary(comparisons, title, loss_name)
+    write_file(folder / "table.txt", f"{text}\n".encode(errors="backslashreplace"))
+    write_json(folder / "results.json", results_json(sweep, setup, loss_name))
+    write_file(folder / "plot.png", plot(comparisons, title, loss_name))
+    print(text, f"wrote table.txt, results.json and plot.png in {folder}", sep="\n\n")

@@ -16,6 +16,7 @@ from modspec.primitives.base import (
     Natural,
     Operand,
     Positive,
+    Probability,
     Response,
     Typical,
     require_mask,
@@ -100,7 +101,7 @@ class Attend(Bond):
     heads than q, and another length. A query sees the keys that `mask` keeps and, if `window` is
     not 0, that are fewer than `window` of those away. A mask may be of keys, of pairs or of
     documents, and a tuple gives several. `bias` is added to the logits: `float[queries, keys, 1]`,
-    or with a channel for each head."""
+    or with a channel for each head. In training, `dropout` drops attention weights."""
 
     mixes_channels = True
     positions = "masked"
@@ -110,10 +111,12 @@ class Attend(Bond):
     takes_mask = True
     reads_the_past = True
     further_inputs = ("bias",)
+    last_arguments = ("dropout",)
     attained = _AVERAGING
     causal: Flag = False
     scale: Positive = 1.0
     window: Natural = 0
+    dropout: Probability = 0.0
 
     def checked_inputs(self, inputs: Shape) -> Shape:
         floats = super().checked_inputs(inputs)
@@ -167,7 +170,8 @@ class Attend(Bond):
 
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
         is_by_head = any(x.type.kind == "float" and x.type.channels > 1 for x in inputs[3:])
-        return ("the heads share the size of attention's bias evenly",) * is_by_head
+        shared = ("the heads share the size of attention's bias evenly",) * is_by_head
+        return shared + ("attention's dropout is off, as it is in evaluation",) * bool(self.dropout)
 
     def _constants(self, inputs: Sequence[Operand], *, is_true: bool) -> Constants:
         q, k, v = (x.size for x in inputs[:3])
@@ -187,6 +191,10 @@ class Attend(Bond):
             curvature = [[*row, end] for row, end in zip(curvature, last, strict=True)]
             curvature.append([*last, 2 * v * by_bias * by_bias])
             slopes.append(v * by_bias)
+        gain = 1 / (1 - self.dropout) if is_true else 1.0
+        if gain != 1:
+            slopes = [gain * each for each in slopes]
+            v, curvature = gain * v, [[gain * each for each in row] for row in curvature]
         return Constants(v, tuple(slopes), curvature)
 
     def typical(self, inputs: Sequence[Typical]) -> Response:
@@ -214,6 +222,8 @@ class Attend(Bond):
             assert isinstance(heads, int)
             assert isinstance(fewer, int)
             options += f", group={heads // fewer}"
+        if self.dropout:
+            options += f", dropout={self.dropout!r} * self.training"
         return f"attend({given}, scale={self.scale / q.channels}{options})"
 
 

@@ -18,6 +18,7 @@ NonNegative = Annotated[float, Field(ge=0, description="a number that is 0 or mo
 StartingNorm = Annotated[
     Annotated[float, Field(ge=0, le=1)] | None, Field(description="a number from 0 to 1")
 ]
+Probability = Annotated[float, Field(ge=0, lt=1, description="a number from 0 to just under 1")]
 Flag = Annotated[bool, Field(description="`true` or `false`")]
 
 Treatment = Literal["alone", "masked", "mixed"]

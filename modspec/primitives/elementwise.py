@@ -3,11 +3,18 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
-from pydantic import Field
-
-from modspec.primitives.base import Bond, Constants, Flag, Operand, Positive, Response, Typical
+from modspec.primitives.base import (
+    Bond,
+    Constants,
+    Flag,
+    Operand,
+    Positive,
+    Probability,
+    Response,
+    Typical,
+)
 from modspec.primitives.gaussian import gaussian_response
 from modspec.shapes import Shape
 
@@ -280,7 +287,7 @@ class SquaredReLU(Bond):
 class Dropout(Bond):
     """In training, zeroes each entry with probability `p`, and divides the rest by 1 - p."""
 
-    p: Annotated[float, Field(ge=0, lt=1, description="a number from 0 to just under 1")]
+    p: Probability
 
     def true(self, inputs: Sequence[Operand]) -> Constants:
         gain = 1 / (1 - self.p)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from modspec import limits
 from modspec.diagnostics import START, Span, error
+from modspec.resources import SHIPPED
 from modspec.syntax import tree
 from modspec.syntax.parser import parse_spec
 
@@ -30,7 +31,8 @@ def parse_with_uses(texts: dict[str, str], read: Reader) -> tree.Spec:
         return list(dict.fromkeys([*merged, *own]))
 
     def used(user: str, use: tree.Word) -> list[tree.Declaration]:
-        file = posixpath.normpath(posixpath.join(posixpath.dirname(user), use.text))
+        folder = "" if use.text.startswith(SHIPPED) else posixpath.dirname(user)
+        file = posixpath.normpath(posixpath.join(folder, use.text))
         if file not in finished:
             if file in texts:
                 fix = "move what both files need into a third"

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .cache import NO_CACHE, CacheScope
-from .padding import document_starts, lined_up, real_last, zero_padding
+from .padding import document_numbers, lined_up, real_last, zero_padding
 
 _BLOCK = 64  # Of queries, in attention with a window.
 
@@ -32,6 +32,7 @@ def attend(
     causal: bool = False,
     window: int = 0,
     group: int = 1,
+    dropout: float = 0.0,
     documents: Tensor | None = None,
     pairs: Tensor | None = None,
     bias: Tensor | None = None,
@@ -47,26 +48,40 @@ def attend(
         raise ValueError("q, k and v have been split over ranks in different ways")
     k, v = zero_padding(k, mask), zero_padding(v, mask)
     (k, v), mask = cache.extended((k, v), mask, window or None, is_small=False)
-    queries, keys = q.shape[-2], k.shape[-2]
+    queries, fused = q.shape[-2], _Fused(scale, dropout)
     if documents is not None:
-        numbers = document_starts(documents).cumsum(-1)
+        numbers = document_numbers(documents)
         is_same = numbers[..., :, None] == numbers[..., None, :]
         pairs = is_same if pairs is None else is_same & pairs.bool()
-    is_plain = pairs is None and bias is None
-    # `is_causal` lines the first query up with the first key, which is wrong after a cached past.
-    if is_plain and mask is None and not window and (not causal or not cache.start or queries == 1):
-        return _fused(q, k, v, None, scale, is_causal=causal and not cache.start)
-    if is_plain and mask is None and causal and window and queries == 1:
-        return _fused(q, k[..., -window:, :], v[..., -window:, :], None, scale)
-    # An exported graph serves every length, so it cannot choose by one.
-    if (
-        is_plain
-        and window
-        and not torch.compiler.is_exporting()
-        and queries > 2 * (window + _BLOCK)
-    ):
-        return _banded(q, k, v, mask, scale, window - 1, 0 if causal else window - 1)
+    if pairs is None and bias is None:
+        # `is_causal` lines the first query up with the first key, which is wrong after a past.
+        if mask is None and not window and (not causal or not cache.start or queries == 1):
+            return fused(q, k, v, is_causal=causal and not cache.start)
+        if mask is None and causal and window and queries == 1:
+            return fused(q, k[..., -window:, :], v[..., -window:, :])
+        # An exported graph serves every length, so it cannot choose by one.
+        if window and not torch.compiler.is_exporting() and queries > 2 * (window + _BLOCK):
+            return _banded(fused, q, k, v, mask, window - 1, 0 if causal else window - 1)
 
+    visible = _visible(q, k, mask, pairs, causal, window)
+    if visible is None:
+        assert bias is not None
+        return fused(q, k, v, _over_heads(bias, q).to(q.dtype))
+    # Kernels disagree about a query that sees no key, and some let it see them all.
+    is_blind = ~visible.any(-1, keepdim=True)
+    visible = visible | is_blind
+    if bias is not None:
+        visible = _over_heads(bias, q).to(q.dtype).where(visible, -torch.inf)
+    mixed = fused(q, k, v, visible)
+    # If only padding hides keys, such a query's values are all zeros already.
+    return mixed.masked_fill(is_blind, 0) if causal or window or pairs is not None else mixed
+
+
+def _visible(
+    q: Tensor, k: Tensor, mask: Tensor | None, pairs: Tensor | None, causal: bool, window: int
+) -> Tensor | None:
+    """Which keys each query sees, or None for all."""
+    queries, keys = q.shape[-2], k.shape[-2]
     visible = None if mask is None else lined_up(mask.bool(), k).mT
     if causal or window:
         slots = torch.arange(keys, device=q.device)[None]
@@ -78,17 +93,7 @@ def attend(
     if pairs is not None:
         pairs = _over_heads(pairs.bool()[..., None], q)
         visible = pairs if visible is None else visible & pairs
-    if visible is None:
-        assert bias is not None
-        return _fused(q, k, v, _over_heads(bias, q).to(q.dtype), scale)
-    # Kernels disagree about a query that sees no key, and some let it see them all.
-    is_blind = ~visible.any(-1, keepdim=True)
-    visible = visible | is_blind
-    if bias is not None:
-        visible = _over_heads(bias, q).to(q.dtype).where(visible, -torch.inf)
-    mixed = _fused(q, k, v, visible, scale)
-    # If only padding hides keys, such a query's values are all zeros already.
-    return mixed if is_plain and not (causal or window) else mixed.masked_fill(is_blind, 0)
+    return visible
 
 
 def _over_heads(pairs: Tensor, q: Tensor) -> Tensor:
@@ -96,27 +101,35 @@ def _over_heads(pairs: Tensor, q: Tensor) -> Tensor:
     return pairs.movedim(-1, -3) if pairs.dim() == q.dim() else pairs[..., 0]
 
 
-def _fused(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    visible: Tensor | None,
-    scale: float,
-    *,
-    is_causal: bool = False,
-) -> Tensor:
-    """The fast kernels take just four axes, and on CUDA either grouped heads or a mask."""
-    leading = q.shape[:-1]
-    if visible is not None:
-        k, v = _for_each_head(k, q), _for_each_head(v, q)
-        if visible.dim() > 2:
-            visible = _four_axes(visible.expand(*leading[:-2], *visible.shape[-3:]))
-    q, k, v = _four_axes(q), _four_axes(k), _four_axes(v)
-    is_grouped = bool(q.shape[1] != k.shape[1])
-    mixed = F.scaled_dot_product_attention(
-        q, k, v, visible, is_causal=is_causal, scale=scale, enable_gqa=is_grouped
-    )
-    return mixed.reshape(*leading, v.shape[-1])
+class _Fused:
+    def __init__(self, scale: float, dropout: float) -> None:
+        self._scale, self._dropout = scale, dropout
+
+    def __call__(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        visible: Tensor | None = None,
+        *,
+        is_causal: bool = False,
+    ) -> Tensor:
+        """The fast kernels take just four axes, and on CUDA either grouped heads or a mask."""
+        leading = q.shape[:-1]
+        if visible is not None:
+            k, v = _for_each_head(k, q), _for_each_head(v, q)
+            if visible.dim() > 2:
+                visible = _four_axes(visible.expand(*leading[:-2], *visible.shape[-3:]))
+        mixed = self.kernel(_four_axes(q), _four_axes(k), _four_axes(v), visible, is_causal)
+        return mixed.reshape(*leading, v.shape[-1])
+
+    def kernel(
+        self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, is_causal: bool = False
+    ) -> Tensor:
+        is_grouped = bool(q.shape[1] != k.shape[1])
+        return F.scaled_dot_product_attention(
+            q, k, v, visible, self._dropout, is_causal, scale=self._scale, enable_gqa=is_grouped
+        )
 
 
 def _four_axes(x: Tensor) -> Tensor:
@@ -128,7 +141,7 @@ def _for_each_head(x: Tensor, q: Tensor) -> Tensor:
 
 
 def _banded(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, back: int, ahead: int
+    fused: _Fused, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, back: int, ahead: int
 ) -> Tensor:
     """Each block of queries meets only the keys near it, so time and memory are linear."""
     keys = k.shape[-2]
@@ -150,8 +163,8 @@ def _banded(
     blocks = torch.unflatten(F.pad(q, (0, 0, 0, spare)), -2, (-1, _BLOCK))
     if mask is None:  # One copy serves every sequence and head.
         blocks, k, v = (x.flatten(0, -4) for x in (blocks, k, v))
-        mixed = F.scaled_dot_product_attention(blocks, k, v, visible[None], scale=scale)
+        mixed = fused.kernel(blocks, k, v, visible[None])
     else:
-        mixed = _fused(blocks, k, v, visible, scale)
+        mixed = fused(blocks, k, v, visible)
     mixed = mixed.reshape(*q.shape[:-2], -1, v.shape[-1])[..., :keys, :]
     return (mixed if mask is None else mixed.take_along_dim(order.argsort(-2), -2))[..., past:, :]

@@ -25,6 +25,7 @@ class NormedModel(nn.Module):
 
     weight_plan: ClassVar[Sequence[Weight]]
     _parallelism: ClassVar[Parallelism]
+    _params: ClassVar[Mapping[str, float]]
 
     def __init__(self) -> None:
         super().__init__()

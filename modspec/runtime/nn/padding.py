@@ -38,3 +38,8 @@ def select(x: Tensor, index: int, mask: Tensor) -> Tensor:
 def document_starts(documents: Tensor) -> Tensor:
     """Where a document begins, given each position's document number."""
     return documents.diff(prepend=documents[..., :1] - 1) != 0
+
+
+def document_numbers(documents: Tensor) -> Tensor:
+    """Numbered from 1, so that two documents never share a number."""
+    return document_starts(documents).cumsum(-1)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .cache import NO_CACHE, CacheScope
-from .padding import document_starts, lined_up, real_last, zero_padding
+from .padding import document_numbers, lined_up, real_last, zero_padding
 from .positions import positions_of
 
 
@@ -22,7 +22,7 @@ class TimeConv1d(nn.Conv1d):
 
 def _within_documents(layer: nn.Conv1d, x: Tensor, documents: Tensor, back: int) -> Tensor:
     """A convolution that keeps the length, and starts `back` positions early, tap by tap."""
-    numbers, length = document_starts(documents).cumsum(-1), x.shape[-2]
+    numbers, length = document_numbers(documents), x.shape[-2]
     (taps,), (dilation,) = layer.kernel_size, layer.dilation
     margins = (back, (taps - 1) * dilation - back)
     padded, padded_numbers = F.pad(x.mT, margins), F.pad(numbers, margins)

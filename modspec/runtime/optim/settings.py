@@ -43,10 +43,10 @@ def settings_of(group: Mapping[str, Any]) -> Settings:
     return Settings._make(group[name] for name in Settings._fields)
 
 
-def validate(group: Mapping[str, Any]) -> None:
-    for name, limit in _LIMITS.items():
-        if not 0 <= group[name] < limit:
-            raise ValueError(f"{name} must be at least 0 and under {limit}; got {group[name]}")
-    for name, choices in _CHOICES.items():
-        if group[name] not in choices:
-            raise ValueError(f"{name} must be one of {choices}; got {group[name]!r}")
+def validate(settings: Mapping[str, Any]) -> None:
+    """Check those that are given."""
+    for name, value in settings.items():
+        if name in _LIMITS and not 0 <= value < _LIMITS[name]:
+            raise ValueError(f"{name} must be at least 0 and under {_LIMITS[name]}; got {value}")
+        if name in _CHOICES and value not in _CHOICES[name]:
+            raise ValueError(f"{name} must be one of {_CHOICES[name]}; got {value!r}")

@@ -1,1 +1,0 @@
-"""What trains or runs a compiled model, and so needs torch."""

@@ -1,0 +1,1 @@
+"""Training: data, the one loop, runs on disk, and sweeps."""

@@ -1,0 +1,1 @@
+"""Reads data as people have it, and serves it in batches."""

@@ -1,0 +1,1 @@
+"""One run of `train`, and the folder that holds it."""

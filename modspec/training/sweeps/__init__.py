@@ -1,0 +1,1 @@
+"""Grids of short runs, and the learning rate that they point to."""

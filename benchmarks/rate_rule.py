@@ -78,8 +78,8 @@ def main() -> None:
         found.append(exponents(comparisons, prior_weight=1e-9))
         best = (each.curves[0].vertex or each.curves[0].best_rate for each in comparisons)
         print(f"| `{name}` |", *(f"{x:.2f} |" for x in (*best, *found[-1])), flush=True)
-    means = (f"{statistics.fmean(each):.2f} |" for each in zip(*found, strict=True))
-    print("| Mean |", *["|"] * len(protocols), *means)
+    medians = (f"{statistics.median(each):.2f} |" for each in zip(*found, strict=True))
+    print("| Median |", *["|"] * len(protocols), *medians)
 
 
 if __name__ == "__main__":

@@ -17,20 +17,23 @@ from contenders import DECAY, MOMENTUM, PlainMuon
 from measures import heading
 from workloads import Data, Workload, workloads
 
-CONTENDERS = ("adamw", "muon", "muon-on-spec", "modspec")
+CONTENDERS = ("adamw", "muon", "muon-on-spec", "modspec", "adopt")
 TABLE_LR = 0.09
 
 
-def build(workload: Workload, contender: str, factor: float) -> tuple[nn.Module, list[Optimizer]]:
+def build(
+    workload: Workload, contender: str, factor: float, examples: torch.Tensor
+) -> tuple[nn.Module, list[Optimizer]]:
     """`factor` multiplies the main rate."""
-    if contender in ("adamw", "muon"):
+    if contender in ("adamw", "muon", "adopt"):
         model = workload.model()
     else:
         package = modspec.load(workload.spec, **workload.params)
         model_class, optimizer_class = (getattr(package, name) for name in package.__all__)
         model = model_class()
-    if contender == "modspec":
-        optimizer = optimizer_class(model)
+    if contender in ("modspec", "adopt"):
+        is_own = contender == "adopt"
+        optimizer = modspec.adopt(model, (examples,)) if is_own else optimizer_class(model)
         optimizer.param_groups[0]["lr"] *= factor
         return model, [optimizer]
     if contender == "adamw":
@@ -53,7 +56,7 @@ def run(
     """The held-out loss, and the seconds of training. The rate falls linearly to zero."""
     (inputs, targets), held_out = data
     torch.manual_seed(seed)
-    model, optimizers = build(workload, contender, factor)
+    model, optimizers = build(workload, contender, factor, inputs[:2])
     warm_up = 1 + (0.05 * steps if contender == "adamw" else 0)
     schedules = [
         torch.optim.lr_scheduler.LambdaLR(

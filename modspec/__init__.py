@@ -4,11 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from modspec.diagnostics import Diagnostic, SpecError, UsageError
-from modspec.loading import load
+from modspec.loading import load, optimizer_for
 
 if TYPE_CHECKING:
     from modspec.interop.hugging_face.loading import from_pretrained
     from modspec.interop.hugging_face.saving import save_pretrained
+    from modspec.interop.torch_modules.adoption import adopt
+    from modspec.interop.torch_modules.importing import from_module, to_spec
     from modspec.training.data.arrays import Arrays
     from modspec.training.data.images import Images
     from modspec.training.data.tables import Table
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "from_pretrained": "interop.hugging_face.loading",
     "save_pretrained": "interop.hugging_face.saving",
+    "adopt": "interop.torch_modules.adoption",
+    "from_module": "interop.torch_modules.importing",
+    "to_spec": "interop.torch_modules.importing",
     "Arrays": "training.data.arrays",
     "Images": "training.data.images",
     "Table": "training.data.tables",
@@ -43,11 +48,15 @@ __all__ = [
     "Text",
     "Tokens",
     "UsageError",
+    "adopt",
+    "from_module",
     "from_pretrained",
     "load",
     "load_run",
     "minimize",
+    "optimizer_for",
     "save_pretrained",
+    "to_spec",
     "train",
 ]
 

@@ -11,7 +11,7 @@ from modspec.analysis.report import Report
 from modspec.diagnostics import START, Sources, SpecError
 from modspec.elaboration.model import elaborate
 from modspec.resources import SHIPPED, shipped_spec
-from modspec.syntax.layout import formatted
+from modspec.syntax.formatting import formatted
 from modspec.syntax.tree import Param
 from modspec.syntax.uses import Reader, check_length, parse_with_uses
 

@@ -62,6 +62,16 @@ def compiled(origin: Origin) -> tuple[Report, ModuleType]:
     return report, package
 
 
+def optimizer_for(model: Any, /, **settings: Any) -> Any:
+    """The optimizer of a generated model, which may be wrapped or be part of a larger module."""
+    for module in model.modules():
+        for kind in type(module).__mro__:
+            if "weight_plan" in vars(kind):
+                package = sys.modules[kind.__module__.rpartition(".")[0]]
+                return getattr(package, f"{kind.__name__}Optimizer")(model, **settings)
+    raise UsageError(f"this {type(model).__name__} was not generated; use `modspec.adopt`")
+
+
 def origin_of(model: object) -> Origin:
     if not (origin := _origins.get(type(model).__module__.partition(".")[0])):
         raise UsageError(

@@ -155,6 +155,18 @@ def primitive(p, input_type, x, *others, weight=None, bias=None, positions=None,
             return (x.movedim(channel, -1) + bias).movedim(-1, channel)
         case "ReLU":
             return x.clamp(min=0)
+        case "LeakyReLU":
+            return x.where(x > 0, p.leak * x)
+        case "ELU":
+            return x.where(x > 0, x.exp() - 1)
+        case "Mish":
+            return x * (1 + x.exp()).log().tanh()
+        case "LogSoftmax":
+            return x - x.exp().sum(channel, keepdim=True).log()
+        case "ConvTranspose2d":
+            return torch.conv_transpose2d(x, weight, bias, p.stride, p.padding, p.extra)
+        case "Upsample" if p.linear:
+            return F.interpolate(x, None, p.factor, "bilinear", p.corners)
         case "Abs":
             return x.abs()
         case "GELU" if p.tanh:
@@ -185,6 +197,11 @@ def primitive(p, input_type, x, *others, weight=None, bias=None, positions=None,
             turns = (1j * torch.tensor(angles, dtype=x.dtype)).exp()
             if positions is not None:
                 turns = turns[positions].view(len(x), *[1] * (x.dim() - 3), time, half)
+            turns = turns.conj() if p.clockwise else turns
+            if p.interleaved:
+                return torch.view_as_real(torch.complex(x[..., ::2], x[..., 1::2]) * turns).flatten(
+                    -2
+                )
             turned = torch.complex(x[..., :half], x[..., half:]) * turns
             return torch.cat([turned.real, turned.imag], -1)
         case "Attend":
@@ -277,6 +294,9 @@ def primitive(p, input_type, x, *others, weight=None, bias=None, positions=None,
         case "Mean":
             return x.flatten(2).mean(2) if input_type.kind == "image" else x.mean(-2)
         case "AvgPool" | "MaxPool":
+            x = F.pad(
+                x, [p.padding] * 2 * (x.dim() - 2), value=-math.inf if p.name == "MaxPool" else 0
+            )
             cut = windows(x, p.kernel, p.stride or p.kernel)
             return cut.mean(-1) if p.name == "AvgPool" else cut.amax(-1)
         case "Patches":
@@ -334,6 +354,9 @@ def own_norm(report_weight, tensor):
         return tensor.square().mean(-1).sqrt().max().item()
     if norm.kind == "MaxAbs":
         return tensor.abs().max().item()
+    if norm.kind == "Transposed":
+        matrix = tensor.transpose(0, 1).flatten(1)
+        return linear_norm(matrix) * math.sqrt(norm.overlap / tensor[0, 0].numel())
     pieces = [
         each
         for stack in (tensor if norm.batch_axes else [tensor])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from modspec import SpecError
 from modspec.driver import check_source
@@ -82,3 +83,13 @@ def with_spectrum(rows, columns, values):
     """A random matrix with these singular values."""
     left, right = (torch.linalg.qr(torch.randn(n, len(values))).Q for n in (rows, columns))
     return (left * values) @ right.T
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, _, args=(), kwargs=None):
+        self.calls.append((function.__name__.split(".")[0], args))
+        return function(*args, **(kwargs or {}))

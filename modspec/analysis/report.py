@@ -63,6 +63,22 @@ class Report:
     def verdict(self) -> Literal["certified", "conditional"]:
         return "conditional" if self.assumptions or self.unmet else "certified"
 
+    def summary(self) -> str:
+        """The estimate for growth, and then the bound on a step. Neither implies the other."""
+        name, lines = self.model.name, []
+        for holds, words in ((True, "is"), (False, "is NOT")):
+            if params := [param for param, found in self.transfers.items() if found == holds]:
+                lines.append(
+                    f"{name}: the best rate {words} expected to hold over {', '.join(params)}."
+                )
+        claim = f"{name}: {self.verdict}. It is well-normed, meaning that no step is too strong"
+        lines.append(f"{claim}, provided that:" if self.assumptions else f"{claim}.")
+        lines += [f"  - {assumption}" for assumption in self.assumptions]
+        if self.unmet:
+            lines.append("By the estimate it can move further, because:")
+            lines += [f"  - {shortfall}" for shortfall in self.unmet]
+        return "\n".join(lines)
+
     def buffers(self) -> dict[str, tuple[int, ...]]:
         """The shape of all that the `state_dict` has besides weights, by key."""
         return {

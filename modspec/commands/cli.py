@@ -16,6 +16,7 @@ from modspec.commands import (
     explain,
     fmt,
     graph,
+    import_,
     predict,
     probe,
     sweep,
@@ -26,7 +27,20 @@ from modspec.diagnostics import Sources, SpecError, UsageError, memory_named
 from modspec.reports.formats import to_json
 from modspec.reports.verdict import print_diagnostics, rejection_json
 
-_COMMANDS = (check, explain, compile, graph, fmt, train, predict, sweep, probe, certify, audit)
+_COMMANDS = (
+    check,
+    explain,
+    compile,
+    graph,
+    fmt,
+    import_,
+    train,
+    predict,
+    sweep,
+    probe,
+    certify,
+    audit,
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

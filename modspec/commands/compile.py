@@ -9,7 +9,6 @@ from modspec.commands.options import Commands, add_output_option, add_spec_comma
 from modspec.diagnostics import UsageError
 from modspec.driver import package_files
 from modspec.files import beside, stale_files, write_package
-from modspec.reports.verdict import verdict
 
 
 def add_command(commands: Commands) -> None:
@@ -28,7 +27,7 @@ def _run(options: Namespace) -> int:
         print(f"{folder} is stale: {', '.join(stale)}" if stale else f"{folder} is up to date")
         return 1 if stale else 0
     write_package(package_files(report), folder)
-    print(verdict(report), f"wrote {folder}", sep="\n")
+    print(report.summary(), f"wrote {folder}", sep="\n")
     return 0
 
 

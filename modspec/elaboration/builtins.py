@@ -65,7 +65,7 @@ def _primitive(kind: type[Primitive]) -> Definition:
         except ValidationError as invalid:
             name = str(invalid.errors()[0]["loc"][0])
             what, expected = f"`{name}` of `{kind.__name__}`", str(fields[name].description)
-            fix = kind.habit(name, values[name]) or usage
+            fix = kind.fix_for_argument(name, values[name]) or usage
             raise wrong_value(what, expected, arguments[name], fix) from None
         traced = {name: _traced(getattr(valid, name), value) for name, value in given.items()}
         reals = tuple(

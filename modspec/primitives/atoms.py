@@ -20,6 +20,7 @@ from modspec.primitives.base import (
     Operand,
     Primitive,
     StartingNorm,
+    bias_keyword,
     bias_weight,
     time_axes,
 )
@@ -37,7 +38,7 @@ class Linear(Atom):
     init: StartingNorm = None
 
     @classmethod
-    def habit(cls, argument: str, value: object) -> str | None:
+    def fix_for_argument(cls, argument: str, value: object) -> str | None:
         is_width = argument == "bias" and isinstance(value, int) and value > 1
         return f"the input's width is inferred: write `Linear({value})`" if is_width else None
 
@@ -62,8 +63,7 @@ class Linear(Atom):
         return inputs[0].positions(length) * inputs[0].channels * self.out
 
     def build(self, input: TensorType) -> str:
-        bias = "" if self.bias else ", bias=False"
-        return f"nn.Linear({input.channels}, {self.out}{bias})"
+        return f"nn.Linear({input.channels}, {self.out}{bias_keyword(self.bias)})"
 
     def among_experts(self, count: int) -> Primitive:
         given = {name: getattr(self, name) for name in self.model_fields_set}
@@ -89,8 +89,9 @@ class _ExpertLinear(Linear):
         )
 
     def build(self, input: TensorType) -> str:
-        bias = "" if self.bias else ", bias=False"
-        return f"ExpertLinear({self.experts}, {input.channels}, {self.out}{bias})"
+        return (
+            f"ExpertLinear({self.experts}, {input.channels}, {self.out}{bias_keyword(self.bias)})"
+        )
 
 
 class Embed(Atom):

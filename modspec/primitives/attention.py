@@ -32,13 +32,23 @@ class Rope(Bond):
     """Rotary positions: of the first `channels`, or all d, turns i and i + d/2 by position ·
     base^(-2i/d) radians. `ids` gives each position's number. A `factor` slows all of them. With a
     `context` too, it spares those that turn over `fast` times in that many positions, and blends
-    down to those that turn `slow` times: as Llama 3 does, or with `yarn = true` as YaRN."""
+    down to those that turn `slow` times: as Llama 3 does, or with `yarn = true` as YaRN.
+    `interleaved` pairs 2i with 2i + 1 instead, and `clockwise` turns the other way."""
 
     mixes_channels = True
     positions = "masked"
     kinds = ("float",)
     further_inputs = ("ids",)
-    last_arguments = ("channels", "factor", "context", "slow", "fast", "yarn")
+    last_arguments = (
+        "channels",
+        "factor",
+        "context",
+        "slow",
+        "fast",
+        "yarn",
+        "interleaved",
+        "clockwise",
+    )
     base: Positive = 10000.0
     channels: Count | None = Field(None, description="a whole number above 0")
     factor: Annotated[float, Field(ge=1, description="a number that is 1 or more")] = 1.0
@@ -46,6 +56,8 @@ class Rope(Bond):
     slow: Positive = 1.0
     fast: Positive | None = Field(None, description="a number above 0")
     yarn: Flag = False
+    interleaved: Flag = False
+    clockwise: Flag = False
 
     def checked_inputs(self, inputs: Shape) -> Shape:
         return inputs[:1] if [x.kind for x in inputs[1:]] == ["index"] else inputs
@@ -71,7 +83,7 @@ class Rope(Bond):
     def decoding(self, inputs: Shape, axis: str) -> Decoding:
         return "cached" if inputs[0].axes[-2] == axis else "local"
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         return Constants(inputs[0].size * self._gain, (self._gain,))
 
     def typical(self, inputs: Sequence[Typical]) -> Response:
@@ -81,7 +93,7 @@ class Rope(Bond):
         return inputs[0].has_heads
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
-        options = self.keywords("base", "channels")
+        options = self.keywords("base", "channels", "interleaved", "clockwise")
         if self.keywords("factor"):
             blend = f", {self.context}, {self.slow}, {self._fast}" if self.context else ""
             options += f", stretch=Stretch({self.factor}{blend}{self.keywords('yarn')})"
@@ -162,18 +174,18 @@ class Attend(Bond):
         keys = length if isinstance(k.axes[-2], str) else k.axes[-2]
         return q.positions(length) * keys * (k.channels + v.channels)
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
-        return self._constants(inputs, is_true=True)
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
+        return self._constants(inputs, is_certified=True)
 
     def nominal(self, inputs: Sequence[Operand]) -> Constants:
-        return self._constants(inputs, is_true=False)
+        return self._constants(inputs, is_certified=False)
 
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
         is_by_head = any(x.type.kind == "float" and x.type.channels > 1 for x in inputs[3:])
         shared = ("the heads share the size of attention's bias evenly",) * is_by_head
         return shared + ("attention's dropout is off, as it is in evaluation",) * bool(self.dropout)
 
-    def _constants(self, inputs: Sequence[Operand], *, is_true: bool) -> Constants:
+    def _constants(self, inputs: Sequence[Operand], *, is_certified: bool) -> Constants:
         q, k, v = (x.size for x in inputs[:3])
         # A logit moves by by_q·|Δq| + by_k·|Δk|. The softmax's first and second derivatives are at
         # most 1 and 2, from the largest logit to the sum of the probabilities.
@@ -186,12 +198,12 @@ class Attend(Bond):
         ]
         slopes = [v * by_q, v * by_k, 1.0]
         if len(inputs) > 3 and (bias := inputs[3].type).kind == "float":
-            by_bias = math.sqrt(bias.channels) if is_true else 1.0
+            by_bias = math.sqrt(bias.channels) if is_certified else 1.0
             last = [2 * v * by_q * by_bias, 2 * v * by_k * by_bias, by_bias]
             curvature = [[*row, end] for row, end in zip(curvature, last, strict=True)]
             curvature.append([*last, 2 * v * by_bias * by_bias])
             slopes.append(v * by_bias)
-        gain = 1 / (1 - self.dropout) if is_true else 1.0
+        gain = 1 / (1 - self.dropout) if is_certified else 1.0
         if gain != 1:
             slopes = [gain * each for each in slopes]
             v, curvature = gain * v, [[gain * each for each in row] for row in curvature]

@@ -127,7 +127,7 @@ class Primitive(Frozen):
         return " ".join((cls.__doc__ or "").split())
 
     @classmethod
-    def habit(cls, argument: str, value: object) -> str | None:
+    def fix_for_argument(cls, argument: str, value: object) -> str | None:
         """The fix, if this wrong value of an argument is what another library would want."""
         return None
 
@@ -212,7 +212,7 @@ class Bond(Primitive):
     """The share of its steepest slope that a step in the weight just before it usually meets."""
 
     @abstractmethod
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         """Bounds that hold for all inputs of at most these sizes.
 
         A size may be beyond a float's range, so use only `+`, `*` and `**` where it matters.
@@ -220,7 +220,7 @@ class Bond(Primitive):
 
     def nominal(self, inputs: Sequence[Operand]) -> Constants:
         """The constants that set the scales. They are true wherever `assumptions` hold."""
-        return self.true(inputs)
+        return self.certified(inputs)
 
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
         return ()
@@ -247,11 +247,13 @@ class Bond(Primitive):
 class Norm(Frozen):
     """One of the runtime's norms, with its arguments. As text, it is the call that makes it."""
 
-    kind: Literal["Spectral", "PerTap", "RowRMS", "MaxAbs"]
+    kind: Literal["Spectral", "PerTap", "Transposed", "RowRMS", "MaxAbs"]
     slices: Count = 1
     """How many matrices the rows are cut into."""
     batch_axes: Natural = 0
     """How many leading axes stack separate matrices. Rows come next, and then columns."""
+    overlap: Count = 1
+    """Of a transposed kernel: how many positions of the input each output is a sum over."""
 
     def __str__(self) -> str:
         given = self.model_dump(exclude={"kind"}, exclude_defaults=True)
@@ -292,6 +294,11 @@ class Atom(Layer):
     @property
     def given_start(self) -> float | None:
         return getattr(self, "init", None)
+
+
+def bias_keyword(bias: bool) -> str:
+    """For torch's layers, which have one unless told otherwise."""
+    return "" if bias else ", bias=False"
 
 
 def bias_weight(channels: int) -> AtomWeight:

@@ -11,12 +11,21 @@ from modspec.primitives.base import (
     Decoding,
     Flag,
     Misfit,
+    Natural,
     Norm,
     StartingNorm,
+    bias_keyword,
     bias_weight,
     time_axes,
 )
-from modspec.primitives.windows import Extent, Margin, for_each_axis, slid, spatial_axes
+from modspec.primitives.windows import (
+    Extent,
+    Margin,
+    for_each_axis,
+    length_after,
+    spatial_axes,
+    stretched,
+)
 from modspec.shapes import Axis, Shape, TensorType
 
 
@@ -42,8 +51,8 @@ class Convolution(Atom):
         axes = self.sliding_axes(x)
         settings = (self.kernel, self.stride, self.padding, self.dilation)
         windows = zip(axes, *(for_each_axis(setting, axes) for setting in settings), strict=True)
-        slid_axes = [slid(axis, d * (k - 1) + 1, s, p) for axis, k, s, p, d in windows]
-        new = (self.out, *slid_axes) if x.kind == "image" else (*slid_axes, self.out)
+        new_axes = [length_after(axis, d * (k - 1) + 1, s, p) for axis, k, s, p, d in windows]
+        new = (self.out, *new_axes) if x.kind == "image" else (*new_axes, self.out)
         return TensorType(kind=x.kind, axes=new)
 
     def decoding(self, inputs: Shape, axis: str) -> Decoding:
@@ -64,8 +73,8 @@ class Convolution(Atom):
 
     def build(self, input: TensorType) -> str:
         options = self.keywords("stride", "padding", "dilation", "groups")
-        bias = "" if self.bias else ", bias=False"
-        return f"nn.{self.name}({input.channels}, {self.out}, {self.kernel}{options}{bias})"
+        sizes = f"{input.channels}, {self.out}, {self.kernel}"
+        return f"nn.{self.name}({sizes}{options}{bias_keyword(self.bias)})"
 
 
 class Conv1d(Convolution):
@@ -119,3 +128,44 @@ class Conv2d(Convolution):
 
     def sliding_axes(self, x: TensorType) -> tuple[Axis, ...]:
         return spatial_axes(x, 2)
+
+
+class ConvTranspose2d(Atom):
+    """torch's transposed convolution, which multiplies each side by `stride`. So `kernel` + `extra`
+    must be `stride` + 2·`padding`, where `extra` is torch's `output_padding`."""
+
+    positions = "mixed"
+    kinds = ("image",)
+    out: Count
+    kernel: Count
+    stride: Count = 1
+    padding: Natural = 0
+    extra: Natural = 0
+    bias: Flag = False
+    init: StartingNorm = None
+
+    def output(self, inputs: Shape) -> TensorType:
+        if self.extra >= self.stride or self.kernel + self.extra != self.stride + 2 * self.padding:
+            fix = "keep `extra` under `stride`, and make kernel + extra = stride + 2 * padding"
+            raise Misfit("would not multiply each side by its stride", fix)
+        sides = (stretched(axis, self.stride) for axis in spatial_axes(inputs[0], 2))
+        return TensorType(kind="image", axes=(self.out, *sides))
+
+    def decoding(self, inputs: Shape, axis: str) -> Decoding:
+        return "acausal"
+
+    def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
+        norm = Norm(kind="Transposed", overlap=math.ceil(self.kernel / self.stride) ** 2)
+        weight = AtomWeight("weight", (input.channels, self.out, self.kernel, self.kernel), norm)
+        return (weight, bias_weight(self.out)) if self.bias else (weight,)
+
+    def random_gain(self, input: TensorType) -> float:
+        return math.sqrt(min(self.out / (input.channels * self.kernel**2), 1))
+
+    def multiply_adds(self, inputs: Shape, length: int) -> int:
+        return inputs[0].positions(length) * math.prod(self.weights(inputs[0])[0].shape)
+
+    def build(self, input: TensorType) -> str:
+        options = self.keywords("stride", "padding", "extra").replace("extra=", "output_padding=")
+        sizes = f"{input.channels}, {self.out}, {self.kernel}"
+        return f"nn.ConvTranspose2d({sizes}{options}{bias_keyword(self.bias)})"

@@ -55,7 +55,7 @@ class Custom(Bond):
     def decoding(self, inputs: Shape, axis: str) -> Decoding:
         return "acausal"
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         def each(declared: float | tuple[float, ...]) -> tuple[float, ...]:
             if isinstance(declared, tuple):
                 return declared

@@ -18,7 +18,7 @@ from modspec.primitives.base import (
 from modspec.primitives.gaussian import gaussian_response
 from modspec.shapes import Shape
 
-_TANH_BEND = 0.769801
+_TANH_CURVATURE = 0.769801
 _LARGEST_EXPONENT, _LARGEST_NOMINAL = 700, 1e100
 
 
@@ -34,7 +34,7 @@ class Elementwise(Bond):
 
     @property
     @abstractmethod
-    def bend(self) -> float | None:
+    def curvature(self) -> float | None:
         """The same for the second derivative; None at a kink."""
 
     @property
@@ -50,7 +50,7 @@ class Elementwise(Bond):
         """The default suits a function that never exceeds its input in magnitude."""
         return input_size
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         return self._constants(inputs[0], math.sqrt(inputs[0].type.channels))
 
     def nominal(self, inputs: Sequence[Operand]) -> Constants:
@@ -59,11 +59,11 @@ class Elementwise(Bond):
     def typical(self, inputs: Sequence[Typical]) -> Response:
         found = gaussian_response(self.at, inputs[0].size, inputs[0].negative)
         # torch takes the slope at a kink to be 0.
-        at_kink = self.bend is None and not inputs[0].size
+        at_kink = self.curvature is None and not inputs[0].size
         return found._replace(gains=(0.0,)) if at_kink else found
 
     def _constants(self, x: Operand, peak_over_rms: float) -> Constants:
-        curvature = None if self.bend is None else [[peak_over_rms * self.bend]]
+        curvature = None if self.curvature is None else [[peak_over_rms * self.curvature]]
         return Constants(self.size(x.size), (self.slope,), curvature, x.slices)
 
     def is_splittable(self, inputs: Shape) -> bool:
@@ -77,18 +77,55 @@ class ReLU(Elementwise):
     """max(x, 0)."""
 
     slope: ClassVar[float] = 1.0
-    bend: ClassVar[None] = None
+    curvature: ClassVar[None] = None
     call: ClassVar[str] = "F.relu({})"
 
     def at(self, x: float) -> float:
         return max(x, 0.0)
 
 
+class LeakyReLU(Elementwise):
+    """max(x, leak·x)."""
+
+    leak: Probability = 0.01
+    slope: ClassVar[float] = 1.0
+    curvature: ClassVar[None] = None
+
+    @property
+    def call(self) -> str:
+        return f"F.leaky_relu({{}}, {self.leak!r})"
+
+    def at(self, x: float) -> float:
+        return max(x, self.leak * x)
+
+
+class ELU(Elementwise):
+    """x where that is above 0, and else exp(x) - 1."""
+
+    slope: ClassVar[float] = 1.0
+    curvature: ClassVar[float] = 1.0
+    call: ClassVar[str] = "F.elu({})"
+
+    def at(self, x: float) -> float:
+        return x if x > 0 else math.expm1(x)
+
+
+class Mish(Elementwise):
+    """x·tanh(log(1 + exp(x)))."""
+
+    slope: ClassVar[float] = 1.088499
+    curvature: ClassVar[float] = 0.644205
+    call: ClassVar[str] = "F.mish({})"
+
+    def at(self, x: float) -> float:
+        return x * math.tanh(math.log1p(_exp(x)))
+
+
 class Abs(Elementwise):
     """The absolute value."""
 
     slope: ClassVar[float] = 1.0
-    bend: ClassVar[None] = None
+    curvature: ClassVar[None] = None
     call: ClassVar[str] = "torch.abs({})"
 
     def at(self, x: float) -> float:
@@ -99,7 +136,7 @@ class GELU(Elementwise):
     """x·Φ(x), or with `tanh = true` its usual approximation."""
 
     tanh: Flag = False
-    bend: ClassVar[float] = 0.797885
+    curvature: ClassVar[float] = 0.797885
 
     @property
     def slope(self) -> float:
@@ -117,7 +154,7 @@ class SiLU(Elementwise):
     """x·sigmoid(x)."""
 
     slope: ClassVar[float] = 1.09984
-    bend: ClassVar[float] = 0.5
+    curvature: ClassVar[float] = 0.5
     call: ClassVar[str] = "F.silu({})"
 
     def at(self, x: float) -> float:
@@ -128,7 +165,7 @@ class Tanh(Elementwise):
     """The hyperbolic tangent."""
 
     slope: ClassVar[float] = 1.0
-    bend: ClassVar[float] = _TANH_BEND
+    curvature: ClassVar[float] = _TANH_CURVATURE
     call: ClassVar[str] = "torch.tanh({})"
 
     def at(self, x: float) -> float:
@@ -145,8 +182,8 @@ class Softcap(Elementwise):
     slope: ClassVar[float] = 1.0
 
     @property
-    def bend(self) -> float:
-        return _TANH_BEND / self.cap
+    def curvature(self) -> float:
+        return _TANH_CURVATURE / self.cap
 
     @property
     def call(self) -> str:
@@ -163,7 +200,7 @@ class Sigmoid(Elementwise):
     """1 / (1 + exp(-x))."""
 
     slope: ClassVar[float] = 0.25
-    bend: ClassVar[float] = 0.096226
+    curvature: ClassVar[float] = 0.096226
     call: ClassVar[str] = "torch.sigmoid({})"
 
     def at(self, x: float) -> float:
@@ -177,7 +214,7 @@ class Sin(Elementwise):
     """The sine."""
 
     slope: ClassVar[float] = 1.0
-    bend: ClassVar[float] = 1.0
+    curvature: ClassVar[float] = 1.0
     call: ClassVar[str] = "torch.sin({})"
 
     def at(self, x: float) -> float:
@@ -195,7 +232,7 @@ class Sin(Elementwise):
 class Exp(Bond):
     """The exponential."""
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         root = math.sqrt(inputs[0].type.channels)
         peak = _exp(root * inputs[0].size)
         return Constants(peak, (peak,), [[root * peak]])
@@ -229,7 +266,7 @@ class Offset(Bond):
     operator = "+"
     value: float
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         return Constants(inputs[0].size + abs(self.value), (1.0,), slices=inputs[0].slices)
 
     def typical(self, inputs: Sequence[Typical]) -> Response:
@@ -249,7 +286,7 @@ class Step(Elementwise):
     """1 where x > 0, and else 0. It has no Lipschitz constant, so the check rejects it."""
 
     slope: ClassVar[float] = math.inf
-    bend: ClassVar[None] = None
+    curvature: ClassVar[None] = None
     call: ClassVar[str] = "F.relu(torch.sign({}))"
 
     def at(self, x: float) -> float:
@@ -262,7 +299,7 @@ class Step(Elementwise):
 class SquaredReLU(Bond):
     """max(x, 0)²."""
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         root, size = math.sqrt(inputs[0].type.channels), inputs[0].size
         return Constants(root * size * size, (2 * root * size,), [[2 * root]])
 
@@ -289,7 +326,7 @@ class Dropout(Bond):
 
     p: Probability
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         gain = 1 / (1 - self.p)
         return Constants(gain * inputs[0].size, (gain,), slices=inputs[0].slices)
 

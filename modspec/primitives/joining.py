@@ -21,7 +21,7 @@ class Multiply(Bond):
             )
         return inputs[0]
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         root, a, b = math.sqrt(inputs[0].type.channels), inputs[0].size, inputs[1].size
         return Constants(root * a * b, (root * b, root * a), [[0, root], [root, 0]])
 
@@ -54,7 +54,7 @@ class Concat(Bond):
             raise Misfit("needs tensors that differ only in their channels", "make the rest equal")
         return inputs[0].with_channels(sum(x.channels for x in inputs))
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         channels = sum(x.type.channels for x in inputs)
         shares = [x.type.channels / channels for x in inputs]
         square = sum(share * x.size * x.size for share, x in zip(shares, inputs, strict=True))
@@ -94,7 +94,7 @@ class Append(Bond):
     def decoding(self, inputs: Shape, axis: str) -> Decoding:
         return "acausal"
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         sizes = [x.size for x in inputs]
         # Sizes beyond a float's range cannot be compared.
         is_comparable = 0 < max(sizes) < math.inf

@@ -10,7 +10,7 @@ from modspec.shapes import Shape
 
 # The second derivative of x / √(|x|² + 1) is largest at |x| = 1/2, and that of x / |x| on the
 # unit sphere is 2/√3.
-_BEND, _BEND_AT_SIZE_1 = 0.858651, 1.154701
+_CURVATURE, _CURVATURE_AT_SIZE_1 = 0.858651, 1.154701
 _FLOAT32_EPSILON = 2.0**-23
 # Planned sizes can overflow where real ones do not, and would then plan infinite steps.
 _LARGEST_DIVISOR = 1e9
@@ -26,8 +26,8 @@ class Normalization(Bond):
 
     def nominal(self, inputs: Sequence[Operand]) -> Constants:
         size, divisor = inputs[0].size, self._divisor(inputs[0].size)
-        bend = _BEND_AT_SIZE_1 / divisor / divisor
-        return Constants(min(1.0, size / divisor), (1 / divisor,), [[bend]])
+        curvature = _CURVATURE_AT_SIZE_1 / divisor / divisor
+        return Constants(min(1.0, size / divisor), (1 / divisor,), [[curvature]])
 
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
         if self._divisor(inputs[0].size) == math.sqrt(self.eps):
@@ -46,10 +46,10 @@ class ChannelNormalization(Normalization):
     @abstractmethod
     def function(self) -> str: ...
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         root, size = math.sqrt(self.eps), inputs[0].size
         output = math.sin(math.atan2(size, root)) if size > 1e-9 * root else size * (1 / root)
-        return Constants(output, (1 / root,), [[_BEND / self.eps]])
+        return Constants(output, (1 / root,), [[_CURVATURE / self.eps]])
 
     def typical(self, inputs: Sequence[Typical]) -> Response:
         x = inputs[0]
@@ -102,7 +102,7 @@ class Softmax(Bond):
 
     mixes_channels = True
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         root = math.sqrt(inputs[0].type.channels)
         return Constants(1 / root, (0.5,), [[root]])
 
@@ -117,3 +117,24 @@ class Softmax(Bond):
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         return f"F.softmax({arguments[0]}, {inputs[0].channel_axis})"
+
+
+class LogSoftmax(Bond):
+    """The logarithm of the softmax over the channels."""
+
+    mixes_channels = True
+
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
+        # It subtracts a number that may follow a single channel.
+        count = inputs[0].type.channels
+        size = inputs[0].size * (1 + math.sqrt(count)) + math.log(count)
+        return Constants(size, (math.sqrt(count),), [[count / 2]])
+
+    def nominal(self, inputs: Sequence[Operand]) -> Constants:
+        return Constants(inputs[0].size, (1.0,), [[1.0]])
+
+    def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
+        return ("what follows `LogSoftmax` is blind to a number added to all its channels",)
+
+    def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
+        return f"F.log_softmax({arguments[0]}, {inputs[0].channel_axis})"

@@ -53,7 +53,7 @@ class Dot(_Pairwise):
     def multiply_adds(self, inputs: Shape, length: int) -> int:
         return self.output(inputs).positions(length) * inputs[0].channels
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         a, b = inputs[0].size, inputs[1].size
         return Constants(a and b and a * b, (b, a), _BILINEAR)
 
@@ -95,7 +95,7 @@ class Mix(_Pairwise):
             length if isinstance(axis, str) else axis for axis in inputs[0].axes
         )
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         values, edges = inputs
         if edges.type.kind == "mask":
             return Constants(values.size, (1.0,))

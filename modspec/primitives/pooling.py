@@ -11,13 +11,21 @@ from modspec.primitives.base import (
     Bond,
     Constants,
     Decoding,
+    Flag,
     Misfit,
     Operand,
     Treatment,
     require_mask,
     time_axes,
 )
-from modspec.primitives.windows import Extent, for_each_axis, slid, spatial_axes, stretched
+from modspec.primitives.windows import (
+    Extent,
+    Margin,
+    for_each_axis,
+    length_after,
+    spatial_axes,
+    stretched,
+)
 from modspec.shapes import Kind, Shape, TensorType
 
 
@@ -27,7 +35,7 @@ class Resampling(Bond):
     positions: ClassVar[Treatment] = "mixed"
     kinds: ClassVar[tuple[Kind, ...]] = ("image",)
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         return Constants(inputs[0].size, (1.0,))
 
     def decoding(self, inputs: Shape, axis: str) -> Decoding:
@@ -37,6 +45,7 @@ class Resampling(Bond):
 class Pooling(Resampling):
     kernel: Extent
     stride: Extent | None = Field(None, description="a whole number above 0, or a pair of them")
+    padding: Margin = 0
 
     @property
     @abstractmethod
@@ -46,11 +55,15 @@ class Pooling(Resampling):
         axes = spatial_axes(inputs[0], 1, 2)
         kernel = for_each_axis(self.kernel, axes)
         stride = for_each_axis(self.stride or self.kernel, axes)
-        return TensorType(kind="image", axes=(inputs[0].channels, *map(slid, axes, kernel, stride)))
+        padding = for_each_axis(self.padding, axes)
+        if any(2 * margin > size for margin, size in zip(padding, kernel, strict=True)):
+            raise Misfit("has windows that are mostly padding", "pad by half the kernel or less")
+        sides = map(length_after, axes, kernel, stride, padding)
+        return TensorType(kind="image", axes=(inputs[0].channels, *sides))
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
         function = f"F.{self.function}{len(inputs[0].axes) - 1}d"
-        return f"{function}({arguments[0]}, {self.kernel}{self.keywords('stride')})"
+        return f"{function}({arguments[0]}, {self.kernel}{self.keywords('stride', 'padding')})"
 
 
 class AvgPool(Pooling):
@@ -64,7 +77,7 @@ class MaxPool(Pooling):
 
     function: ClassVar[str] = "max_pool"
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         x, size, _ = inputs[0]
         gain = math.sqrt(min(math.prod(for_each_axis(self.kernel, x.axes[1:])), x.channels))
         return Constants(gain * size, (gain,), curvature=None)
@@ -77,9 +90,12 @@ class MaxPool(Pooling):
 
 
 class Upsample(Resampling):
-    """Repeats each position of an image `factor` times along each axis."""
+    """Repeats each position of an image `factor` times along each axis. With `linear = true` it
+    interpolates, and `corners` is then torch's `align_corners`."""
 
     factor: Extent
+    linear: Flag = False
+    corners: Flag = False
 
     def output(self, inputs: Shape) -> TensorType:
         axes = spatial_axes(inputs[0], 1, 2)
@@ -87,7 +103,9 @@ class Upsample(Resampling):
         return TensorType(kind="image", axes=(inputs[0].channels, *longer))
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
-        return f"F.interpolate({arguments[0]}, scale_factor={self.factor})"
+        mode = "bilinear" if len(inputs[0].axes) == 3 else "linear"
+        options = f', mode="{mode}", align_corners={self.corners}' if self.linear else ""
+        return f"F.interpolate({arguments[0]}, scale_factor={self.factor}{options})"
 
 
 class Patches(Resampling):
@@ -100,7 +118,7 @@ class Patches(Resampling):
         sizes = for_each_axis(self.size, axes)
         if any(isinstance(a, int) and a % size for a, size in zip(axes, sizes, strict=True)):
             raise Misfit("cannot cut whole patches", "make `size` divide the height and width")
-        rows, columns = map(slid, axes, sizes, sizes)
+        rows, columns = map(length_after, axes, sizes, sizes)
         known = isinstance(rows, int) and isinstance(columns, int)
         count = int(rows) * int(columns) if known else f"({rows}*{columns})"
         return TensorType(kind="float", axes=(count, inputs[0].channels * math.prod(sizes)))

@@ -49,7 +49,7 @@ class Scan(Recurrence, Bond):
             raise Misfit("needs values and gates of one shape", "make both equally wide")
         return inputs[0]
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         # Each channel is an average over time, and may hold on to that channel's largest value.
         root, size = math.sqrt(inputs[0].type.channels), inputs[0].size
         by_gates = size * (2 * root * root)

@@ -24,7 +24,7 @@ class Flatten(Bond):
             raise Misfit("needs axes of known length", "give the input's `?` axis a length")
         return TensorType(kind="float", axes=(math.prod(lengths),))
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         return Constants(inputs[0].size, (1.0,))
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
@@ -42,7 +42,7 @@ class Redistribution(Bond):
     def concentration(self, x: TensorType) -> int:
         """The most that the mean square at a position can grow by."""
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         gain = math.sqrt(self.concentration(inputs[0].type))
         return Constants(gain * inputs[0].size, (gain,))
 
@@ -143,7 +143,7 @@ class Heads(Bond):
         axes = (*outer, self.n, time, with_name(x.channels // self.n, "head_width"))
         return TensorType(kind="float", axes=axes, has_heads=True)
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         gain = math.sqrt(self.n // math.gcd(self.n, inputs[0].slices))
         return Constants(gain * inputs[0].size, (gain,))
 
@@ -173,7 +173,7 @@ class MergeHeads(Bond):
         assert isinstance(heads, int)
         return TensorType(kind="float", axes=(*outer, time, heads * x.channels))
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         return Constants(inputs[0].size, (1.0,))
 
     def is_splittable(self, inputs: Shape) -> bool:

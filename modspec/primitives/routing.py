@@ -55,7 +55,7 @@ class Choose(_Routing):
             raise Misfit(f"needs a logit for each of {self.count} experts", fix)
         return TensorType(kind="index", axes=(*logits.axes[:-1], self.active))
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         return Constants(1.0, (0.0,))
 
     def assumptions(self, inputs: Sequence[Operand]) -> tuple[str, ...]:
@@ -77,7 +77,7 @@ class Dispatch(_Routing):
         axes = (*chosen.axes, x.channels)
         return TensorType(kind="float", axes=axes, routing=Routing(CHOSEN, self.count))
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         return Constants(inputs[0].size, (1.0,))
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
@@ -99,7 +99,7 @@ class Combine(_Routing):
             raise Misfit("needs an output of the tokens", "let the expert use what it is fed")
         return TensorType(kind="float", axes=(*y.axes[:-2], y.channels))
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         return self._constants(inputs[0].size, math.sqrt(inputs[1].type.channels))
 
     def nominal(self, inputs: Sequence[Operand]) -> Constants:

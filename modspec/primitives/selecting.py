@@ -44,7 +44,7 @@ class Select(Bond):
     def decoding(self, inputs: Shape, axis: str) -> Decoding:
         return "acausal"
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         return Constants(inputs[0].size, (1.0,))
 
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:
@@ -64,7 +64,7 @@ class SomeChannels(Bond):
     def output(self, inputs: Shape) -> TensorType:
         return inputs[0].with_channels(self.span(inputs[0].channels)[1])
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         gain = math.sqrt(self._concentration(inputs[0]))
         return Constants(inputs[0].size * gain, (gain,))
 
@@ -138,7 +138,7 @@ class Expand(Bond):
             return TensorType(kind="float", axes=(*b.axes, a.channels))
         return b.with_channels(b.channels if a.channels == 1 else a.channels)
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         return Constants(inputs[0].size, (1.0,), slices=inputs[0].slices)
 
     def typical(self, inputs: Sequence[Typical]) -> Response:

@@ -47,7 +47,7 @@ class BatchNorm(Layer, Pooled):
             raise Misfit("cannot take heads", "put it before `Heads`, or use `RMSNorm`")
         return inputs[0]
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         gain = 1 / math.sqrt(self.eps)
         return Constants(inputs[0].size * (2 * gain), (gain,))
 
@@ -86,7 +86,7 @@ class GroupNorm(Pooled):
             raise Misfit(problem, "make `groups` divide the channels")
         return inputs[0]
 
-    def true(self, inputs: Sequence[Operand]) -> Constants:
+    def certified(self, inputs: Sequence[Operand]) -> Constants:
         # One position may hold all of a group's variance, and one group all of a change.
         gain, root = 1 / math.sqrt(self.eps), math.sqrt(self.groups)
         size = inputs[0].size * (2 * gain)

@@ -32,8 +32,8 @@ def spatial_axes(image: TensorType, *counts: int) -> tuple[Axis, ...]:
     return image.axes[1:]
 
 
-def slid(axis: Axis, reach: int, stride: int, padding: int = 0) -> Axis:
-    """The length of an axis once a window that covers `reach` entries has slid over it."""
+def length_after(axis: Axis, reach: int, stride: int, padding: int = 0) -> Axis:
+    """The length of an axis once a window that covers `reach` entries has length_after over it."""
     lost = reach - 1 - 2 * padding
     if isinstance(axis, int):
         if axis <= lost:

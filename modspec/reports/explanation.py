@@ -13,7 +13,7 @@ from modspec.analysis.circuit import key_of
 from modspec.analysis.families import Family, families
 from modspec.analysis.report import PartReport, Report
 from modspec.reports.formats import place, table
-from modspec.reports.verdict import check_json, verdict
+from modspec.reports.verdict import check_json
 from modspec.shapes import describe
 
 _SECOND_ORDER = ("alpha", "beta", "gamma")
@@ -90,7 +90,7 @@ class Explanation:
         parts = table(("part", *columns), [self._part_row(p) for p in self._report.parts], 2)
         columns = ("shape", "norm", "bound", "start", "scale")
         weights = [_weight_row(family) for family in families(self._report.weights)]
-        sections = [verdict(self._report), summary, parts, table(("weight", *columns), weights, 3)]
+        sections = [self._report.summary(), summary, parts, table(("weight", *columns), weights, 3)]
         return "\n\n".join([*sections, *self._bounds(every_bound)])
 
     def _flops(self, node: ir.Node) -> int:

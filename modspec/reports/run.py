@@ -6,6 +6,8 @@ from typing import Any
 
 def run_text(result: Mapping[str, Any]) -> str:
     figures = [f"held-out {result['loss_name']}: {result['loss']:.4g}"]
+    if result["loss_before"] is not None:
+        figures[0] += f", from {result['loss_before']:.4g}"
     if result["accuracy"] is not None:
         figures.append(f"accuracy: {result['accuracy']:.1%}")
     if result["rms_error"] is not None:

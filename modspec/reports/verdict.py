@@ -42,23 +42,6 @@ def _diagnostics(diagnostics: Sequence[Diagnostic]) -> list[dict[str, Any]]:
     ]
 
 
-def verdict(report: Report) -> str:
-    """The estimate for growth, and then the upper bound on a step. Neither implies the other."""
-    name, lines = report.model.name, []
-    for holds, words in ((True, "is"), (False, "is NOT")):
-        if params := [param for param, found in report.transfers.items() if found == holds]:
-            lines.append(
-                f"{name}: the best rate {words} expected to hold over {', '.join(params)}."
-            )
-    claim = f"{name}: {report.verdict}. It is well-normed, meaning that no step is too strong"
-    lines.append(f"{claim}, provided that:" if report.assumptions else f"{claim}.")
-    lines += [f"  - {assumption}" for assumption in report.assumptions]
-    if report.unmet:
-        lines.append("By the estimate it can move further, because:")
-        lines += [f"  - {shortfall}" for shortfall in report.unmet]
-    return "\n".join(lines)
-
-
 def print_diagnostics(diagnostics: Iterable[Diagnostic], sources: Sources) -> None:
     colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     for diagnostic in diagnostics:

@@ -156,6 +156,30 @@ class PerTap(Spectral):
 
 
 @dataclass(frozen=True)
+class Transposed(Spectral):
+    """For a weight whose second axis is the rows, as a transposed convolution's kernel is.
+
+    Each output of that reads `overlap` of the taps, and so only some of the columns.
+    """
+
+    overlap: int = 1
+
+    def sides(self, shape: Sequence[int]) -> tuple[int, int]:
+        return shape[1] // self.slices, math.prod(shape) // shape[1]
+
+    def matrices(self, stack: Tensor) -> Tensor:
+        rows_first = stack.transpose(1, 2).contiguous()
+        return rows_first.view(len(stack), -1, *self.sides(stack.shape[1:]))
+
+    def from_matrices(self, matrices: Tensor, shape: Sequence[int]) -> Tensor:
+        rows_first = matrices.reshape(shape[0], shape[2], shape[1], *shape[3:])
+        return rows_first.transpose(1, 2).contiguous()
+
+    def radius(self, shape: Sequence[int]) -> float:
+        return math.sqrt(self.sides(shape)[0] / (shape[0] * self.overlap))
+
+
+@dataclass(frozen=True)
 class RowRMS(Norm):
     """The largest RMS of a row. A vector is one row. `batch_axes` are those of experts."""
 

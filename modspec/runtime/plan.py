@@ -27,6 +27,8 @@ class Weight:
     """What its first value is multiplied by: the norm that it starts at, unless it is a bias."""
     planned: float | None = None
     """The norm that the scales are planned for, if that is not `start`."""
+    shares: tuple[float, ...] = ()
+    """For several weights in one tensor: what each equal run of its rows has of `scale`."""
 
     @property
     def radius(self) -> float:

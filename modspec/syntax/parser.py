@@ -13,7 +13,7 @@ from lark.visitors import Transformer_NonRecursive
 from modspec.diagnostics import MOST_ERRORS, Diagnostic, Span, SpecError
 from modspec.resources import shipped_text
 from modspec.syntax import tree
-from modspec.syntax.mistakes import explain, span_of
+from modspec.syntax.errors import explain, span_of
 
 _DECLARATION = re.compile(r"\s*(param|input|shared|module|model)\s+\w")
 

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -69,11 +69,6 @@ class Size:
         except ValueError as refusal:
             raise UsageError(str(refusal)) from None
         return model
-
-    def optimizer(self, model: nn.Module, **settings: Any) -> torch.optim.Optimizer:
-        kind = getattr(self.package, f"{self.report.model.name}Optimizer")
-        optimizer: torch.optim.Optimizer = kind(model, **settings)
-        return optimizer
 
 
 def grid(varied: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:

@@ -93,12 +93,12 @@ def _own_bonds(report: Report) -> Iterator[Claim]:
             and id(node) not in seen
         ):
             seen.add(id(node))
-            size, slopes, bend, _ = node.primitive.true([x.operand for x in step.inputs])
+            size, slopes, curvature, _ = node.primitive.certified([x.operand for x in step.inputs])
             name = f"`{node.primitive.path}`"
             yield Claim(name, node.span, "size", "declared", size, None, region, step.inputs)
             for i, (signal, slope) in enumerate(zip(step.inputs, slopes, strict=True)):
                 subject = name + f" in input {i + 1}" * (len(slopes) > 1)
-                declared = {"input": slope} | ({"gamma": bend[i][i]} if bend else {})
+                declared = {"input": slope} | ({"gamma": curvature[i][i]} if curvature else {})
                 for quantity, value in declared.items():
                     yield Claim(
                         subject, node.span, quantity, "declared", value, None, region, [signal]

@@ -80,7 +80,7 @@ def _excess(step: Step, node: ir.Apply, ranges: Mapping[Path, Range]) -> float:
     """A quick measure of how far a step's true constants are above its nominal ones."""
     if isinstance(node.primitive, Bond):
         operands = [signal.operand for signal in step.inputs]
-        true, nominal = node.primitive.true(operands), node.primitive.nominal(operands)
+        true, nominal = node.primitive.certified(operands), node.primitive.nominal(operands)
         pairs = zip(
             (true.size, *true.sensitivities), (nominal.size, *nominal.sensitivities), strict=True
         )

@@ -85,7 +85,7 @@ class ChainRule:
         if not isinstance(bond := node.primitive, Bond):
             return self._atom(step, xs[0])
         operands = [Operand(s.type, x.size, s.slices) for s, x in zip(step.inputs, xs, strict=True)]
-        constants = (bond.nominal if self._is_nominal(step) else bond.true)(operands)
+        constants = (bond.nominal if self._is_nominal(step) else bond.certified)(operands)
         if constants.curvature is None:
             self.kinks[id(node)] = node
         return self._through(step, xs, constants)
@@ -101,11 +101,11 @@ class ChainRule:
             return found
         alpha, beta, gamma = found[3:]
         for x, row in zip(xs, constants.curvature, strict=False):
-            for y, bend in zip(xs, row, strict=False):
-                if exact(bend):
-                    alpha += x.weights * y.weights * bend
-                    beta += x.weights * y.input * bend
-                    gamma += x.input * y.input * bend
+            for y, second in zip(xs, row, strict=False):
+                if exact(second):
+                    alpha += x.weights * y.weights * second
+                    beta += x.weights * y.input * second
+                    gamma += x.input * y.input * second
         return found._replace(alpha=alpha, beta=beta, gamma=gamma)
 
     def _atom(self, step: Step, x: Bounds) -> Bounds:

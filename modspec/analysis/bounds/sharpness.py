@@ -38,6 +38,6 @@ def loss_smoothness(report: Report, found: Bounds) -> dict[str, float]:
         "cross_entropy": (math.sqrt(2 * classes), classes / 2),
     }
     return {
-        name: found.alpha * slope + found.weights * found.weights * bend
-        for name, (slope, bend) in errors.items()
+        name: found.alpha * slope + found.weights * found.weights * curvature
+        for name, (slope, curvature) in errors.items()
     }

@@ -175,6 +175,9 @@ class Planner:
         if kept and added >= _LEAST_REFILL * dropped:
             # A branch is unrelated to a change in the stream, so it adds next to nothing to it.
             along = lift / min(kept, 1)
+            if residual.is_normalized and not step.stacking.stack and residual.skip.size:
+                # Outside a stack nothing compounds, and a change keeps its share of the stream.
+                along = max(along, _total(step.inputs) / residual.skip.size)
             step.sensitivities = [along if x is residual.skip else 1.0 for x in step.inputs]
             self._cuts.append(residual)
             self.assumptions[_ALONG_THE_SKIP].add(step.span)

@@ -16,6 +16,8 @@ class Residual(NamedTuple):
     factor: float
     entries: Sequence[Step]
     """Where the branches read the stream."""
+    is_normalized: bool
+    """Whether a branch has a normalisation."""
 
 
 class Wiring:
@@ -65,8 +67,10 @@ class Wiring:
         # A value that every copy of a stack adds in is an input to each, and not their stream.
         if not factor or self._sums_fed_by(stream) != 1:
             return None
-        entries = self._entries(stream, [term for term in total.inputs if term is not skip])
-        return Residual(stream, skip, factor, entries) if entries else None
+        steps = self._since(stream, [term for term in total.inputs if term is not skip])
+        entries = [step for step in steps if stream in step.inputs]
+        is_normalized = any(step.bond and step.bond.least_normalized for step in steps)
+        return Residual(stream, skip, factor, entries, is_normalized) if entries else None
 
     def _sums_fed_by(self, signal: Signal) -> int:
         if signal not in self._onward_sums:
@@ -78,16 +82,16 @@ class Wiring:
             self._onward_sums[signal] = count
         return self._onward_sums[signal]
 
-    def _entries(self, stream: Signal, ends: list[Signal]) -> list[Step]:
-        """The steps that read `stream` on the way to `ends`."""
-        earliest, seen, entries = self._positions.get(stream, -1), set(), []
+    def _since(self, stream: Signal, ends: list[Signal]) -> list[Step]:
+        """The steps on the way to `ends` that come after `stream`."""
+        earliest, seen, steps = self._positions.get(stream, -1), set(), []
         while ends:
             if (signal := ends.pop()) not in seen and self._positions.get(signal, -1) > earliest:
                 seen.add(signal)
                 step = self._steps[self._positions[signal]]
                 ends += step.inputs
-                entries += [step] * (stream in step.inputs)
-        return entries
+                steps.append(step)
+        return steps
 
     def tail(self, signal: Signal) -> list[Step] | None:
         """The steps from a signal's last weights to it, if it alone shrinks when those do."""

@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,8 @@ def save_pretrained(
         reference.save_pretrained(new)
         if tokenizer is not None:
             tokenizer.save_pretrained(new)
+        for path in new.glob("*.safetensors"):  # These are made for their owner alone.
+            shutil.copymode(new / "config.json", path)
         written = {path.replace(Path(folder, path.name)) for path in sorted(new.iterdir())}
     for path in set(Path(folder).iterdir()) - written:
         if _WEIGHT_FILE.fullmatch(path.name):

@@ -59,11 +59,18 @@ def rope(
     base: float = 10000,
     channels: int | None = None,
     stretch: Stretch = _UNSTRETCHED,
+    interleaved: bool = False,
+    clockwise: bool = False,
 ) -> Tensor:
     """Of the first `channels`, turn i with i + channels/2 by position · base^(-2i/channels)."""
     if channels is not None and channels < x.shape[-1]:
-        turned = rope(x[..., :channels], ids, mask, documents, cache, base, None, stretch)
+        settings = base, None, stretch, interleaved, clockwise
+        turned = rope(x[..., :channels], ids, mask, documents, cache, *settings)
         return torch.cat([turned, x[..., channels:]], -1)
+    if interleaved:
+        halves = torch.unflatten(x, -1, (-1, 2)).mT.flatten(-2)
+        turned = rope(halves, ids, mask, documents, cache, base, None, stretch, False, clockwise)
+        return torch.unflatten(turned, -1, (2, -1)).mT.flatten(-2)
 
     def in_order() -> Tensor:
         positions = torch.arange(cache.start, cache.start + x.shape[-2], device=x.device)
@@ -80,7 +87,7 @@ def rope(
         table = _rotations(x, lined_up(positions, x), base, stretch)
     cos, sin = table.unbind()
     a, b = x.chunk(2, -1)
-    return torch.addcmul(x * cos, torch.cat([b, a], -1), sin)
+    return torch.addcmul(x * cos, torch.cat([b, a], -1), -sin if clockwise else sin)
 
 
 def _rotations(x: Tensor, positions: Tensor, base: float, stretch: Stretch) -> Tensor:

@@ -13,13 +13,16 @@ from ..plan import Weight
 
 
 class Binding:
-    def __init__(self, wrapped: nn.Module, model_class: type[NormedModel], replicas: Group) -> None:
-        self.wrapped, self.model = wrapped, _find_model(wrapped, model_class)
+    def __init__(
+        self, wrapped: nn.Module, model: nn.Module, weights: Sequence[Weight], replicas: Group
+    ) -> None:
+        """The keys of the `weights` are those of `model`, which `wrapped` is or holds."""
+        self.wrapped, self.model, self.weights = wrapped, model, weights
         for module in wrapped.modules():
             if replicas is None and isinstance(module, DistributedDataParallel):
                 replicas = module.process_group if self.model in module.modules() else None
         self._replicated = Layout(replicas)
-        self._massless = [weight for weight in self.model.weight_plan if not weight.scale]
+        self._massless = [weight for weight in self.weights if not weight.scale]
 
     def layout(self, key: str, parameter: Tensor) -> Layout:
         return layout_of(key, parameter, self._replicated.replicas)
@@ -32,7 +35,7 @@ class Binding:
                 if isinstance(module, fsdp.FSDPModule):
                     module.reshard()
         plan: dict[Tensor, Weight] = {}
-        for weight in self.model.weight_plan:
+        for weight in self.weights:
             parameter = weight.find(self.model)
             if not isinstance(parameter, nn.Parameter) or parameter.shape != weight.shape:
                 raise ValueError(
@@ -82,7 +85,7 @@ def _is_gathered(found: Tensor | None, parameter: Tensor) -> bool:
     return is_distributed(parameter) and not is_distributed(found)
 
 
-def _find_model(wrapped: nn.Module, model_class: type[NormedModel]) -> NormedModel:
+def find_model(wrapped: nn.Module, model_class: type[NormedModel]) -> NormedModel:
     name = model_class.__name__
     if not isinstance(wrapped, nn.Module):
         raise TypeError(

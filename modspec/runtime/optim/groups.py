@@ -87,7 +87,7 @@ class Groups:
             if not parameter.requires_grad:
                 weight.check_bound(parameter)
         self._binding.warn_of_others({parameter for _, parameter in self.members()})
-        factors = scale_factors(self._binding.model)
+        factors = scale_factors(self._binding.model, self._binding.weights)
         for group, weights in zip(groups, self._weights, strict=True):
             if group["scale_factors"] is None:
                 keys = [weight.key for weight in weights if weight.key in factors]

@@ -11,7 +11,7 @@ from ..distributed.layout import Group, whole
 from ..nn.model import NormedModel
 from . import checkpoint
 from .backend import backend
-from .binding import Binding
+from .binding import Binding, find_model
 from .groups import Groups
 from .guard import SkipCounter
 from .rules import Rule
@@ -85,7 +85,7 @@ class ModularOptimizer(torch.optim.Optimizer):
             "accurate": accurate,
             "constraint": constraint,
         }
-        self._groups = Groups(Binding(model, self.model_class, process_group), tuple(rules))
+        self._groups = Groups(self._bound(model, process_group), tuple(rules))
         self._backend, self._skips = backend(triton=triton), SkipCounter()
         self._stepper: Stepper | None = None
         self._stepper_key: object = None
@@ -95,6 +95,10 @@ class ModularOptimizer(torch.optim.Optimizer):
         self.param_groups[0]["skipped_steps"] = 0
         self._is_built = True
         self._prepare()  # Distributed checkpoints need the state before the first step.
+
+    def _bound(self, wrapped: nn.Module, replicas: Group) -> Binding:
+        model = find_model(wrapped, self.model_class)
+        return Binding(wrapped, model, model.weight_plan, replicas)
 
     @property
     def skipped_steps(self) -> int:

@@ -7,12 +7,12 @@ All steps are then shortened, to refine what has been learnt and not replace it.
 
 import math
 import statistics
+from collections.abc import Sequence
 
-from torch import Tensor, linalg
+from torch import Tensor, linalg, nn
 
 from ..devices import working_dtype
 from ..distributed.layout import whole
-from ..nn.model import NormedModel
 from ..norms import RowRMS, Spectral
 from ..plan import Weight
 
@@ -28,9 +28,9 @@ _MOST_SHORTENING = 16.0
 _NEW, _NEW_AT_ZERO = 5 / 3, 1 / 3
 
 
-def scale_factors(model: NormedModel) -> dict[str, float]:
+def scale_factors(model: nn.Module, plan: Sequence[Weight]) -> dict[str, float]:
     """By key. It is empty unless the weights have been trained, and some are far from the plan."""
-    parameters = {w: model.get_parameter(w.key) for w in model.weight_plan if not w.is_bias}
+    parameters = {w: model.get_parameter(w.key) for w in plan if not w.is_bias}
     sizes = {weight: _typical_norm(weight, p) for weight, p in parameters.items()}
     ratios = {
         weight: size / (weight.planned or weight.start)
@@ -51,7 +51,7 @@ def scale_factors(model: NormedModel) -> dict[str, float]:
     # the smallest.
     usual, least = statistics.median(ratios.values()), min(ratios.values())
     factors = {}
-    for weight in model.weight_plan:
+    for weight in plan:
         new = usual * (_NEW if weight.start else _NEW_AT_ZERO)
         ratio = least if weight.is_bias else ratios.get(weight, new)
         if weight in ratios and isinstance(weight.norm, RowRMS):

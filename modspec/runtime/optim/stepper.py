@@ -35,6 +35,9 @@ class Stepper:
         weights = [slot.weight for slot in pacing.slots]
         self._scales = self._vector([weight.scale for weight in weights])
         self._radii = self._vector([weight.radius for weight in weights])
+        self._row_shares = None
+        if any(weight.shares for weight in weights):
+            self._row_shares = self._vector([x for slot in pacing.slots for x in _row_shares(slot)])
         self._groups = upload([slot.group for slot in pacing.slots], torch.int64, self.device)
         self._limits = self._vector([(w.bound or 0) * w.radius for w in weights])
         elements = sum(math.prod(weight.shape) for weight in weights)
@@ -115,6 +118,8 @@ class Stepper:
         pace = self._pacing.advance(row_sizes, live)
         rates = self._rates(settings, pace)
         torch.mul(pace.brakes, self._pacing.by_row(rates * self._radii), out=self._lengths)
+        if self._row_shares is not None:
+            self._lengths.mul_(self._row_shares)
         product, norms = self._backend.product, self._backend.norms
         methods = [Method(each.accurate, product, self._scratch, norms) for each in settings]
         steps = {
@@ -166,6 +171,11 @@ class Stepper:
 
     def _vector(self, values: Sequence[float]) -> Tensor:
         return upload(values, self._pacing.dtype, self.device)
+
+
+def _row_shares(slot: Slot) -> list[float]:
+    shares = slot.weight.shares or (1.0,)
+    return [share for share in shares for _ in range(math.prod(slot.row_shape) // len(shares))]
 
 
 def _usable_on(device: torch.device, lr: float | Tensor) -> float | Tensor:

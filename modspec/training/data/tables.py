@@ -19,6 +19,8 @@ from modspec.training.data.encodings import Column, TableEncoding, inherited
 from modspec.training.data.fit import param_for
 from modspec.training.data.spreadsheets import read_sheet
 
+_FEW = 20
+
 
 @dataclass(frozen=True)
 class Table:
@@ -113,11 +115,12 @@ def _encoding(
 
 
 def _are_classes(columns: Columns, name: str, model: ir.Model) -> bool:
-    """Whole numbers are classes to a model that has several outputs."""
-    if model.body.output[0].channels == 1 or not columns.numbers.is_numeric(name):
+    """Whole numbers are, if they are few and the model has several outputs."""
+    outputs = model.body.output[0].channels
+    if outputs == 1 or not columns.numbers.is_numeric(name):
         return False
     values = columns.numbers.of(name)
-    return bool((values == values.round()).all())
+    return values.n_unique() <= max(outputs, _FEW) and bool((values == values.round()).all())
 
 
 def _targets(columns: Columns, targets: Sequence[Column]) -> Tensor:

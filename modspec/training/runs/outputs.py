@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import safetensors.torch
@@ -11,7 +12,6 @@ from modspec.diagnostics import UsageError
 from modspec.interop.hugging_face.saving import save_pretrained
 from modspec.training.data.batches import Data
 from modspec.training.data.encodings import TableEncoding
-from modspec.training.learner import Scores
 from modspec.training.runs.curve import loss_curve
 from modspec.training.runs.folder import RunFolder, Setup
 from modspec.training.runs.log import read_log
@@ -24,17 +24,15 @@ _PROMPT_TOKENS, _SAMPLE_TOKENS, _SAMPLE_CHARACTERS = 16, 80, 300
 
 
 def finished_run(
-    model: nn.Module, size: Size, data: Data, setup: Setup, scores: Scores, skipped_steps: int
+    model: nn.Module, size: Size, data: Data, setup: Setup, figures: Mapping[str, Any]
 ) -> Run:
     result: dict[str, Any] = {
-        "loss": scores.loss,
+        **figures,
         "loss_name": size.objective.name(data.held_out[0]),
-        "accuracy": scores.accuracy,
         "rms_error": None,
         "sample": None,
         "held_out_examples": setup.held_out_examples,
         "steps": setup.steps,
-        "skipped_steps": skipped_steps,
         "batch_size": setup.batch_size,
         "lr": setup.settings["lr"],
         "weights": size.weight_count,
@@ -43,7 +41,7 @@ def finished_run(
     run, encoding = Run(model, result, data.encoding), data.encoding
     if isinstance(encoding, TableEncoding) and result["loss_name"] == "squared error":
         target, *others = encoding.targets
-        result["rms_error"] = None if others else math.sqrt(scores.loss) * target.deviation
+        result["rms_error"] = None if others else math.sqrt(run.loss) * target.deviation
     if codec := run.codec:
         (tokens,) = data.held_out[0].inputs
         # A model whose length is fixed must be given all of it.

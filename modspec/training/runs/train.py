@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from modspec.diagnostics import UsageError
-from modspec.loading import ParamValue, as_overrides
+from modspec.loading import ParamValue, as_overrides, optimizer_for
 from modspec.training.data.batches import Data
 from modspec.training.devices import choose_device
 from modspec.training.execution import Execution
@@ -22,6 +22,7 @@ from modspec.training.ranks import joined
 from modspec.training.recipe import source_of, task_of
 from modspec.training.runs.checkpoints import whole_weights
 from modspec.training.runs.folder import RunFolder, Setup, plain
+from modspec.training.runs.log import logged
 from modspec.training.runs.outputs import finished_run, write_outputs
 from modspec.training.runs.progress import Progress
 from modspec.training.runs.run import Run, load_run, model_with
@@ -160,15 +161,17 @@ def _trained(
     is_sharded = execution.shards(model)
     learner = Learner(size, model, data, setup.batch_size, execution)
     try:
-        optimizer: Any = size.optimizer(learner.wrapped, **settings)
+        optimizer: Any = optimizer_for(learner.wrapped, **settings)
     except ValueError as problem:
         raise UsageError(str(problem)) from None
+    before = learner.scores().loss if size.start else None
     scores = Progress(learner, optimizer, setup, folder, execution.ranks).finish(save_every)
     if not math.isfinite(scores.loss):
         raise UsageError("the held-out loss is not finite; try a lower rate")
     trained = model_with(whole_weights(model), size.report, size.package)
     trained.to("cpu" if is_sharded else execution.device)
-    return finished_run(trained, size, data, setup, scores, optimizer.skipped_steps)
+    figures = {"loss_before": before and logged(before), "skipped_steps": optimizer.skipped_steps}
+    return finished_run(trained, size, data, setup, scores._asdict() | figures)
 
 
 def _announce(

@@ -12,8 +12,8 @@ from modspec.diagnostics import UsageError
 from modspec.shapes import Frozen
 from modspec.training.sweeps.curves import Comparison
 
-# Fitted by benchmarks/rate_rule.py.
-STEPS_EXPONENT, BATCH_EXPONENT = -0.3, 0.15
+# The medians of what benchmarks/rate_rule.py fits.
+STEPS_EXPONENT, BATCH_EXPONENT = -0.4, 0.3
 # A short span says little about an exponent, so the usual one counts as much as one of fourfold.
 _PRIOR_WEIGHT = math.log(4) ** 2 / 2
 

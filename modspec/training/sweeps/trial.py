@@ -9,6 +9,7 @@ from typing import Literal
 import torch
 from tqdm import tqdm
 
+from modspec.loading import optimizer_for
 from modspec.shapes import Frozen
 from modspec.training.data.batches import Data
 from modspec.training.execution import Execution
@@ -67,7 +68,7 @@ def _train(learner: Learner, size: Size, trial: Trial, settings: Mapping[str, fl
     """Return the reason for stopping early, if there is one."""
     model, is_ours = learner.model, trial.optimizer == "modspec"
     optimizer = (
-        size.optimizer(model, lr=trial.rate, **settings)
+        optimizer_for(model, lr=trial.rate, **settings)
         if is_ours
         else torch.optim.AdamW(model.parameters(), trial.rate, (0.9, 0.99), weight_decay=0.1)
     )

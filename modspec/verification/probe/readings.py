@@ -14,6 +14,7 @@ from modspec import ir
 from modspec.analysis.circuit import Signal, Signals, key_of, pattern
 from modspec.analysis.report import PartReport
 from modspec.diagnostics import Span
+from modspec.loading import optimizer_for
 from modspec.training.data.batches import Batch, Data, Order
 from modspec.training.loop import descend
 from modspec.training.objective import as_tuple
@@ -88,7 +89,7 @@ class _Probe:
 
         if not self._protocol.data:
             self._targets = list(map(_random_target, outputs, report.whole.outputs))
-        optimizer, steps = self._size.optimizer(model), self._protocol.steps
+        optimizer, steps = optimizer_for(model), self._protocol.steps
         for _ in descend(optimizer, lambda _: self._backward()[0], steps, schedule=lambda *_: 1):
             pass
         yield from self._movements()
@@ -123,7 +124,7 @@ class _Probe:
         plan = cast(Any, self._model).weight_plan
         vars(self._model)["weight_plan"] = [replace(weight, bound=None) for weight in plan]
         before = {key: p.clone() for key, p in self._model.named_parameters()}
-        self._size.optimizer(self._model, lr=1.0, weight_decay=0.0).step()
+        optimizer_for(self._model, lr=1.0, weight_decay=0.0).step()
         step = {key: p - before[key] for key, p in self._model.named_parameters()}
         self._model.load_state_dict(before, strict=False)
         return step

@@ -70,9 +70,9 @@ def test_on_linear_chains_the_search_comes_within_5_percent(body):
         assert 0.95 * claim.value <= worst <= claim.value + 1e-6, claim.quantity
 
 
-@pytest.mark.parametrize(("constant", "quantity"), [("slope", "input"), ("bend", "gamma")])
+@pytest.mark.parametrize(("constant", "quantity"), [("slope", "input"), ("curvature", "gamma")])
 def test_a_planted_wrong_constant_is_caught(constant, quantity, monkeypatch):
-    monkeypatch.setattr(GELU, constant, {"slope": 1.0, "bend": 0.4}[constant])
+    monkeypatch.setattr(GELU, constant, {"slope": 1.0, "curvature": 0.4}[constant])
     broken = [
         f.claim.quantity for f in searched(net("Linear(2) >> GELU"), restarts=3) if f.breaks_claim
     ]

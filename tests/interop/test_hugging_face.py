@@ -1,6 +1,5 @@
 """`from_pretrained` and `save_pretrained` against `transformers`, on tiny random models."""
 
-import json
 import re
 import sys
 
@@ -203,8 +202,7 @@ def test_train_fine_tunes_a_checkpoint_and_writes_one(spec, checkpoint, tmp_path
     data = ["--text", str(tmp_path / "text.txt"), "--context", "8", "--steps", "40", "--lr", "2"]
     assert main(["train", *first, *data, "-o", str(tmp_path / "run")]) == 0
     run, saved = modspec.load_run(tmp_path / "run"), tmp_path / "run" / "hugging-face"
-    log = list(map(json.loads, (tmp_path / "run" / "log.jsonl").read_text().splitlines()))
-    assert run.loss < log[0]["held_out_loss"] - 0.05
+    assert run.loss < run.result["loss_before"] - 0.05
     assert_same_logits(run.model, loaded(saved))
     tokenizer = transformers.AutoTokenizer.from_pretrained(saved)
     prompt = tokenizer("w3 w4", return_tensors="pt").input_ids

@@ -3,9 +3,11 @@
 import pytest
 import torch
 
-from oracles import example_inputs, interpret_model, modular_norm
+import modspec
+from oracles import example_inputs, modular_norm
 from random_specs import Writer, accepted, random_spec
-from support import set_gradients, step_taken
+from reading import Reading
+from support import EXAMPLES, set_gradients, step_taken
 
 SEEDS = range(40)
 
@@ -41,7 +43,7 @@ def test_regrouping_a_series_changes_nothing(seed, load):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_forward_pass_equals_the_interpreted_ir(seed, load):
+def test_forward_pass_is_what_the_text_says(seed, load):
     source, report = random_spec(seed)
     model = load(source).Net().double()
     weights = model.state_dict() | {
@@ -55,8 +57,24 @@ def test_forward_pass_equals_the_interpreted_ir(seed, load):
         w.key for w in report.weights if w.scale
     }
     inputs = example_inputs(report.model)
-    (expected,) = interpret_model(report.model, inputs, weights)
-    torch.testing.assert_close(model.eval()(*inputs), expected)
+    spans = (slice(0, 3), slice(1, 5)) if inputs[1:] else (slice(None),) * 2
+    for mask, span in zip(inputs[1].fill_(False) if inputs[1:] else (), spans, strict=False):
+        mask[span] = True
+    # Padding must change nothing, so the oracle is given each example without it.
+    for example, output, span in zip(inputs[0], model.eval()(*inputs), spans, strict=True):
+        (expected,) = Reading(source, weights)(example[None, span])
+        real = output[span] if output.dim() > 1 else output
+        torch.testing.assert_close(real, expected[0], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["gpt", "moe", "vit", "resnet", "unet", "recurrent"])
+def test_an_example_is_what_its_text_says(name):
+    source = (path := EXAMPLES / f"{name}.mod").read_text("utf-8")
+    package = modspec.load(path)
+    model = getattr(package, package.__all__[0])().double().eval()
+    inputs = example_inputs(accepted(source).model, time=8)
+    (expected,) = Reading(source, model.state_dict())(*inputs)
+    torch.testing.assert_close(model(*inputs), expected, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

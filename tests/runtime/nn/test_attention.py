@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from modspec.runtime.nn import attention
 from modspec.runtime.nn.cache import Cache, CacheScope
 from oracles import attention as by_hand
-from test_optimizer_numbers import Recorder
+from support import Recorder
 
 HEADS = {"none": ((), ()), "equal": ((2,), (2,)), "grouped": ((4,), (2,))}
 

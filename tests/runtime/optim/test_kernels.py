@@ -9,6 +9,8 @@ from unittest import mock
 
 import pytest
 import torch
+from test_optimizer_numbers import every_variant, state_of
+from test_polar import hard_matrices
 
 import modspec
 from modspec.runtime.distributed.layout import Layout
@@ -21,8 +23,6 @@ from modspec.runtime.optim.settings import Settings
 from modspec.runtime.optim.stepper import Stepper
 from modspec.runtime.plan import Weight
 from support import assert_identical, set_gradients, snapshot
-from test_optimizer_numbers import every_variant, state_of
-from test_polar import hard_matrices
 
 triton = pytest.importorskip("triton")
 

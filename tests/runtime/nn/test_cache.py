@@ -6,10 +6,10 @@ import pickle
 
 import pytest
 import torch
+from test_decoding import QKV, attention_model
 
 import modspec
 from support import EXAMPLES, net
-from test_decoding import QKV, attention_model
 
 WINDOWED = net(
     f"Embed(7, 8) >> Conv1d(8, 3, causal = true) >> Repeat(2, {QKV} >> Attend(true, window = 4%s)"

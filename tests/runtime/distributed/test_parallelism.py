@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from test_distributed import assert_all_equal, everything, loaded
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -17,7 +18,6 @@ from modspec.files import SpecFile
 from oracles import example_inputs
 from random_specs import random_spec
 from support import EXAMPLES, check, net
-from test_distributed import assert_all_equal, everything, loaded
 from worlds import World
 
 pytestmark = [

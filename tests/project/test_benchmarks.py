@@ -7,9 +7,9 @@ import sys
 
 import pytest
 import torch
+import transformers
 
 from support import ROOT, check
-from test_architectures import tiny_llama
 
 BENCHMARKS = ROOT / "benchmarks"
 
@@ -153,10 +153,27 @@ def test_the_building_benchmark(script):
 
 
 def test_the_decoding_benchmark(script, tmp_path):
-    tiny_llama().save_pretrained(tmp_path)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 31}
+    transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(**sizes, num_attention_heads=2)
+    ).save_pretrained(tmp_path)
     rows = script("decoding.py", tmp_path, "--tokens=2").splitlines()[-4:]
     assert [row.endswith("| yes |") for row in rows[:3]] == [True] * 3
 
 
 def test_the_attention_benchmark(script):
     assert "\n| 8 | " in script("attention.py", "--lengths=8")
+
+
+def test_the_rule_for_rates(script):
+    printed = script("rate_rule.py", "--names=surface", "--steps", "1", "2", "--batch-sizes=2")
+    assert "| Median |" in printed
+
+
+def test_the_training_benchmark(script):
+    assert script("training.py", "--share=0", "--rounds=1").count(".mod, width") == 3
+
+
+def test_the_adoption_benchmark(script, tmp_path):
+    (text := tmp_path / "text.txt").write_text("a small text " * 100)
+    assert "| `nanogpt` | 32 | 1 |" in script("adoption.py", text, "--steps=1", "--dry-run")

@@ -112,10 +112,13 @@ def test_a_saved_run_predicts_in_the_tables_own_terms(capsys):
     assert run.predict({"area": [1000, 1000], "price": [1e5, 1.3e5]}) == ["Bergen", "NA"]
 
 
-def test_whole_numbers_are_classes_only_to_a_model_with_several_outputs(spec_file):
+def test_whole_numbers_are_classes_only_if_few_and_to_a_model_with_several_outputs(spec_file):
     text = "x,y\n" + "".join(f"{n},{[10, 2, 5][n % 3]}.0\n" for n in range(20))
     (column,) = read(text, "y").encoding.targets
     assert column.categories == ("2", "5", "10")
+    prices = "x,y\n" + "".join(f"{n},{1000 * n}\n" for n in range(30))
+    assert read(prices, "y").encoding.targets[0].categories is None
+    assert read(prices, "y", categorical="y").params["outputs"] == 30
     one = spec_file(net("Linear(1)", "float[inputs]", "param inputs = 7"))
     assert read(text, "y", one).encoding.targets[0].categories is None
 

@@ -23,6 +23,9 @@ ELEMENTWISE = [
     "GELU(tanh = true)",
     "Softcap(2)",
     "Sin",
+    "LeakyReLU(0.2)",
+    "ELU",
+    "Mish",
 ]
 # The stages before the primitive, the call under test, and the model's input.
 BONDS = [
@@ -34,7 +37,12 @@ BONDS = [
     ("Identity", 'Custom("torch.sin", lipschitz = 1, curvature = 3)', SEQUENCE),
     *(("Identity", call, IMAGE) for call in ("RMSNorm(eps = 0.5)", "Softmax", "Flatten", "Mean")),
     *(("Identity", call, IMAGE) for call in ("AvgPool(2)", "MaxPool(2, 1)", "Patches((2, 3))")),
-    ("Identity", "Upsample((2, 3))", IMAGE),
+    *(
+        ("Identity", f"Upsample({given})", IMAGE)
+        for given in ("(2, 3)", "2, true", "2, true, true")
+    ),
+    *(("Identity", f"{kind}Pool(3, 2, padding = 1)", IMAGE) for kind in ("Avg", "Max")),
+    ("Identity", "Rope(3, interleaved = true, clockwise = true)", SEQUENCE),
     ("Identity", "AvgPool(3, stride = 2)", "image[2, 7]"),
     ("Identity", "Transpose", SEQUENCE),
     ("Identity", "Unflatten(2, 3)", "float[12]"),
@@ -57,6 +65,8 @@ BONDS = [
 ]
 # Their worst cases need long sequences, or many positions and channels at once.
 LOOSE = [
+    ("Identity", "LogSoftmax", SEQUENCE),
+    (QKV, "Attend(dropout = 0.5)", SEQUENCE),
     ("Identity", "Exp", SEQUENCE),
     ("Identity", "GroupNorm(2, eps = 0.5)", IMAGE),
     ("Identity", "BatchNorm(eps = 0.5)", IMAGE),
@@ -90,6 +100,8 @@ ATOMS = [
     ("Identity", "Conv1d(4, 3, stride = 2, per_tap = true)", "image[2, 7]"),
     ("Identity", "Conv2d(6, (3, 5), padding = (1, 2), bias = true)", IMAGE),
     ("Identity", "Conv2d(6, 2, stride = (1, 2), groups = 2, dilation = 2)", IMAGE),
+    ("Identity", "ConvTranspose2d(6, 2, stride = 2, bias = true)", IMAGE),
+    ("Identity", "ConvTranspose2d(3, 3, stride = 2, padding = 1, extra = 1)", IMAGE),
     ("Identity", "Conv2d(6, (1, 2), groups = 2, per_tap = true)", IMAGE),
 ]
 
@@ -189,7 +201,7 @@ def test_no_search_beats_the_true_constants(case):
     closest = [0] * count
     for scale in (1e-3, 0.5, 1.5):
         sizes = [scale * (1 + i / 4) for i in range(len(node.input))]
-        true = node.primitive.true(list(map(Operand, node.input, sizes)))
+        true = node.primitive.certified(list(map(Operand, node.input, sizes)))
         for i, claimed in enumerate(true.sensitivities):
             slope, largest = worst_derivative(node, sizes, i)
             assert slope <= claimed * (1 + 1e-9)
@@ -207,9 +219,9 @@ def test_elementwise_constants_are_the_largest_derivatives_rounded_up(case):
     x = torch.linspace(-6, 6, 120_001, dtype=torch.float64, requires_grad=True)
     (slopes,) = torch.autograd.grad(definition(node)(x).sum(), x, create_graph=True)
     assert -1e-12 < node.primitive.slope - slopes.abs().max().item() < 1e-5
-    if node.primitive.bend is not None:
+    if node.primitive.curvature is not None:
         (bends,) = torch.autograd.grad(slopes.sum(), x)
-        assert -1e-12 < node.primitive.bend - bends.abs().max().item() < 1e-5
+        assert -1e-12 < node.primitive.curvature - bends.abs().max().item() < 1e-5
 
 
 def test_rms_norm_constants_in_float32():
@@ -219,14 +231,19 @@ def test_rms_norm_constants_in_float32():
         return torch.linalg.matrix_norm(jacobian(lambda x: F.rms_norm(x, (8,)), x), 2).item()
 
     inputs = [Operand(node.input[0], 1.0)]
-    assert node.primitive.true(inputs).sensitivities == pytest.approx([stretch(torch.zeros(8))])
+    assert node.primitive.certified(inputs).sensitivities == pytest.approx(
+        [stretch(torch.zeros(8))]
+    )
     assert node.primitive.nominal(inputs).sensitivities == pytest.approx([stretch(torch.ones(8))])
 
 
 def test_dropout_in_training_reaches_its_true_constant(load):
     case = ("Identity", "Dropout(0.2)", "float[1000]")
     node, outputs = node_of(case), load(source_of(case)).Net()(torch.ones(1, 1000))
-    assert outputs.unique().tolist() == [0, node.primitive.true([Operand(node.input[0], 1)]).size]
+    assert outputs.unique().tolist() == [
+        0,
+        node.primitive.certified([Operand(node.input[0], 1)]).size,
+    ]
     assert (outputs == 0).float().mean().item() == pytest.approx(0.2, abs=0.05)
 
 

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from support import assert_identical, net, set_gradients, snapshot, step_taken
+from support import Recorder, assert_identical, net, set_gradients, snapshot, step_taken
 
 VARIANTS = [
     {},
@@ -280,16 +279,6 @@ def test_the_update_is_the_same_in_any_memory_layout(either_tuning):
     for each in (model, other):
         either_tuning.NetOptimizer(each).step()
     assert_identical(snapshot(other), snapshot(model))
-
-
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, function, _, args=(), kwargs=None):
-        self.calls.append((function.__name__.split(".")[0], args))
-        return function(*args, **(kwargs or {}))
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,7 +42,7 @@ def test_a_function_with_no_value_breaks_its_claim(spec_file, capsys):
 
 
 def test_a_sweep_finds_functions_beside_the_spec_and_notices_edits(spec_file, arrays, capsys):
-    spec = spec_file(net('Linear(3) >> Custom("my_bond.bend", lipschitz = 1)'))
+    spec = spec_file(net('Linear(3) >> Custom("my_bond.curvature", lipschitz = 1)'))
     spec.with_name("my_bond.py").write_text("from my_helper import f\ndef bend(x): return f(x)")
     spec.with_name("my_helper.py").write_text("def f(x): return x.tanh()")
     sweep = ["sweep", spec, "--arrays", arrays, "--lr=0.1", "--steps=2"]
@@ -191,12 +190,13 @@ def test_a_pickle_opens_in_another_process_without_the_spec(mixed, tmp_path):
     (tmp_path / "saved").write_bytes(pickle.dumps((optimizer, model)))
     code = """
 import pickle, sys
+from support import ROOT
 from support import train
 optimizer, model = pickle.load(open(sys.argv[1], "rb"))
 train(model, optimizer, range(2, 3))
 pickle.dump(model, open(sys.argv[1], "wb"))
 """
-    done = python(code, tmp_path / "saved", cwd=Path(__file__).parent)
+    done = python(code, tmp_path / "saved", cwd=ROOT / "tests")
     assert done.returncode == 0, done.stderr
     train(model, optimizer, range(2, 3))
     back = pickle.loads((tmp_path / "saved").read_bytes())

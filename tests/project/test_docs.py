@@ -40,7 +40,10 @@ def test_specs_are_accepted_and_formatted(source):
     assert format_source(source, "spec") == source
 
 
-@pytest.mark.parametrize("name", ["tutorial.md", "api.md", "optimizer.md", "commands.md"])
+@pytest.mark.parametrize(
+    "name",
+    ["tutorial.md", "api.md", "optimizer.md", "importing.md", "frameworks.md", "training.md"],
+)
 def test_a_page_can_be_followed_from_top_to_bottom(name, tmp_path, monkeypatch):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     monkeypatch.syspath_prepend(tmp_path)
@@ -53,7 +56,9 @@ def test_a_page_can_be_followed_from_top_to_bottom(name, tmp_path, monkeypatch):
                 exec(text, namespace)  # noqa: S102
             elif kind == "sh":
                 assert not any(main(shlex.split(line)[1:]) for line in text.splitlines())
-    for module in [name for name in sys.modules if name.partition(".")[0] in ("net", "data")]:
+    for module in [
+        name for name in sys.modules if name.partition(".")[0] in ("net", "data", "mine")
+    ]:
         del sys.modules[module]
 
 

@@ -1,0 +1,1 @@
+"""Turns a torch module into a spec: trace it, translate each operation, and write what is found."""

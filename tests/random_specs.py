@@ -9,14 +9,15 @@ SMOOTH = [
     "GELU", "GELU(tanh = true)", "SiLU", "Tanh", "Sigmoid", "Identity", "RMSNorm", "Bias", "Gain",
     "Rope", "RMSNorm(eps = 1)", "LayerNorm(eps = 0.5)", "Softmax", "Softcap(0.5)", "SquaredReLU",
     "Dropout(0.1)", 'Custom("torch.sin", lipschitz = 1, curvature = 4)', "Sin",
-    "Tanh >> Exp", "(1 - Identity)", "Identity * Broadcast(Linear(1))",
+    "Tanh >> Exp", "(1 - Identity)", "Identity * Broadcast(Linear(1))", "Mish",
+    "LogSoftmax",
 ]  # fmt: skip
-KINKED = ["ReLU", "Abs"] * 4
+KINKED = ["ReLU", "Abs", "LeakyReLU(0.2)", "ELU"] * 2
 IMAGE_STAGES = [
     "Conv2d(4, (1, 3), padding = 1)", "Conv2d(4, 2, padding = 1, groups = 2, per_tap = true)",
     "Conv2d(6, 2, stride = 2, padding = 2, dilation = 2, bias = true)", "AvgPool(2)",
     "Upsample(2)", "MaxPool(2, stride = 1)", "RMSNorm(eps = 1) >> Gain", "GroupNorm(2, eps = 1)",
-    "BatchNorm(eps = 1)",
+    "BatchNorm(eps = 1)", "ConvTranspose2d(4, 3, stride = 2, padding = 1, extra = 1, bias = true)",
 ]  # fmt: skip
 IMAGE_ENDS = [
     " >> Flatten >> Unflatten(2, 1)", " >> Transpose >> Mean", " >> Unpatches(2, rows = 1)",

@@ -1,6 +1,7 @@
 """`modspec certify`."""
 
 import math
+import sys
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
@@ -37,7 +38,9 @@ def _run(options: Namespace) -> int:
 
     report, examples, used = checked(options), None, None
     if options.arrays:
-        examples, names = Arrays(options.arrays).for_judging(report)
+        examples, names, notes = Arrays(options.arrays).for_judging(report)
+        for note in notes:
+            print(f"note: {note}", file=sys.stderr)
         used = {"file": str(options.arrays), "arrays": names, "count": examples.size}
     weights = read_weights(options.checkpoint, report)
     trained = Trained(report, import_package(report, options.spec), weights)

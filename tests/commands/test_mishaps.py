@@ -42,7 +42,7 @@ def test_a_function_with_no_value_breaks_its_claim(spec_file, capsys):
 
 
 def test_a_sweep_finds_functions_beside_the_spec_and_notices_edits(spec_file, arrays, capsys):
-    spec = spec_file(net('Linear(3) >> Custom("my_bond.curvature", lipschitz = 1)'))
+    spec = spec_file(net('Linear(3) >> Custom("my_bond.bend", lipschitz = 1)'))
     spec.with_name("my_bond.py").write_text("from my_helper import f\ndef bend(x): return f(x)")
     spec.with_name("my_helper.py").write_text("def f(x): return x.tanh()")
     sweep = ["sweep", spec, "--arrays", arrays, "--lr=0.1", "--steps=2"]

@@ -40,15 +40,11 @@ class Arrays:
         held_out = None
         if any(_HELD_OUT + name in arrays for name in names):
             held_out = batcher(self._chosen(arrays, names, _HELD_OUT))
-        notes = []
-        if unused := [name for name in arrays if name.removeprefix(_HELD_OUT) not in names]:
-            expected = " and ".join(_HELD_OUT + name for name in names)
-            notes = [f"not using {', '.join(unused)}; held-out arrays are called {expected}"]
         examples = batcher(self._chosen(arrays, names, ""))
-        return in_memory(examples, held_out, request, self.path, notes)
+        return in_memory(examples, held_out, request, self.path, _unused(arrays, names))
 
-    def for_judging(self, report: Report) -> tuple[Batch, list[str]]:
-        """All the held-out examples, or else all the others, with their arrays' names."""
+    def for_judging(self, report: Report) -> tuple[Batch, list[str], list[str]]:
+        """All the held-out examples, or else all the others, their arrays' names, and notes."""
         batcher, arrays = Batcher(report.model, self.path), self._arrays()
         prefix = _HELD_OUT * any(name.startswith(_HELD_OUT) for name in arrays)
         bare = {name.removeprefix(prefix): None for name in arrays}
@@ -56,7 +52,7 @@ class Arrays:
         examples, fit = batcher(self._chosen(arrays, names, prefix)), Fit(report)
         fit.check_shapes(examples)
         fit.check_ranges(extremes(examples))
-        return examples, [prefix + name for name in names]
+        return examples, [prefix + name for name in names], _unused(arrays, names)
 
     def _chosen(self, arrays: dict[str, Any], names: list[str], prefix: str) -> dict[str, Any]:
         if missing := [prefix + name for name in names if prefix + name not in arrays]:
@@ -96,3 +92,9 @@ def in_memory(
         extremes=extremes(*every),
         notes=notes,
     )
+
+
+def _unused(arrays: dict[str, Any], names: list[str]) -> list[str]:
+    unused = ", ".join(name for name in arrays if name.removeprefix(_HELD_OUT) not in names)
+    expected = " and ".join(_HELD_OUT + name for name in names)
+    return [f"not using {unused}; held-out arrays are called {expected}"] if unused else []

@@ -131,8 +131,8 @@ def test_a_query_that_sees_no_key_gives_zero_with_any_kernel(load):
     )
     model, fused = load(source + KEEP).Net(), F.scaled_dot_product_attention
 
-    def like_cudnn(q, k, v, visible, **options):
-        return fused(q, k, v, visible | ~visible.any(-1, keepdim=True), **options)
+    def like_cudnn(q, k, v, visible, *rest, **options):
+        return fused(q, k, v, visible | ~visible.any(-1, keepdim=True), *rest, **options)
 
     with mock.patch.object(F, "scaled_dot_product_attention", like_cudnn):
         output = model(torch.randn(1, 5, 4), masks_of("..xxx"))

@@ -44,7 +44,7 @@ def row(package: ModuleType, replicas: int, shards: int) -> str:
             runtime.linalg.polar.orthogonalize_(stack, runtime.linalg.polar.Method())
         flops[shape] = counter.get_total_flops()
 
-    rounds = runtime.optim.batching.schedule(slots)
+    rounds = runtime.optim.batching.rounds_of(slots)
     work = sent = 0.0
     for each in rounds:  # A round lasts as long as its busiest rank takes.
         owned = [[b.shape for b in batches for _ in b.parameters] for batches in each.owned]

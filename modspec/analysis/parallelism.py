@@ -135,7 +135,7 @@ def _split_sequence(
         elif primitive and step.weights and not fed[0]:
             found[_layer(step)].add(("whole", False))
         elif primitive and step.weights:
-            found[_layer(step)] |= set()
+            found.setdefault(_layer(step), set())
         if (any(fed) or (role and step.output.type.time)) and role != "column":
             split.add(step.output)
 

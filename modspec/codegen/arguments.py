@@ -4,10 +4,11 @@ A number keeps its formula if all instances have the same one, and the names in 
 arguments. Any other number, and any layer that is built in different ways, is an argument itself.
 """
 
+import copy
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from modspec import ir
 from modspec.codegen.notation import Written, written
@@ -132,14 +133,11 @@ class _Scope:
 
     def comment(self, texts: Sequence[Text]) -> str:
         """As `code`, but it adds no arguments, and leaves out what would need one."""
-        before = dict(self._module.arguments), dict(self._names), dict(self._constants or {})
-        code = self.code(texts, prefix="") if _are_alike(texts) else ""
-        is_known = before[1].keys() == self._names.keys()
-        self._module.arguments, self._names = before[:2]
-        if self._constants is not None:
-            for name in self._constants.keys() - before[2].keys():
-                del self._constants[name]
-        return code if is_known and len(code) <= _LONGEST_COMMENT else ""
+        module = replace(self._module, arguments=dict(self._module.arguments))
+        trial = _Scope(module, self._reserved, copy.copy(self._constants))
+        trial._names = dict(self._names)
+        code = trial.code(texts, prefix="") if _are_alike(texts) else ""
+        return code if trial._names == self._names and len(code) <= _LONGEST_COMMENT else ""
 
     def _number(self, formulas: Sequence[Formula], prefix: str) -> Written:
         outlines, names = zip(*map(_with_names_out, formulas, self._inlined), strict=True)

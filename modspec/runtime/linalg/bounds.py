@@ -26,7 +26,7 @@ class Confinement:
     limits: Tensor
     """For each weight of a stack, the largest plain norm that it may have."""
     reaches: Tensor
-    """The largest that the step can have given it. This only guides: nothing rests on it."""
+    """The largest norm that the step can have left. The limit holds even if this is too low."""
     retractions: int
     """How many steps to take towards the orthogonal matrices; none for the ball."""
 

@@ -63,7 +63,7 @@ class Round:
     owned: Sequence[Sequence[Batch]]
 
 
-def schedule(slots: Sequence[Slot]) -> list[Round]:
+def rounds_of(slots: Sequence[Slot]) -> list[Round]:
     """The same rounds on every rank, each within the device's cap on elements."""
     families = defaultdict(list)
     for slot in slots:

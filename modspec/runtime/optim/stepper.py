@@ -12,7 +12,7 @@ from ..distributed.exchange import Job, transform_on_owners
 from ..linalg.polar import Method
 from ..linalg.rational import Scratch
 from .backend import Backend
-from .batching import Round, Slot, schedule
+from .batching import Round, Slot, rounds_of
 from .enforcement import enforce, needs_enforcing
 from .guard import SkipCounter, agree, check_copies
 from .pacing import Pace, Pacing
@@ -23,7 +23,7 @@ from .step import Gradients, Step
 
 class Stepper:
     def __init__(self, slots: Sequence[Slot], state: State, backend: Backend) -> None:
-        self._rounds, self._backend, self._scratch = schedule(slots), backend, Scratch()
+        self._rounds, self._backend, self._scratch = rounds_of(slots), backend, Scratch()
         self._batches = [b for work in self._rounds for owned in work.owned for b in owned]
         self._pacing = pacing = Pacing(self._batches)
         self.store = Store(self._batches, pacing, state)

@@ -118,6 +118,8 @@ IDIOMS = {
     'Custom("torch.nn.functional.relu6", 1)': F.relu6,
     "Select(-1)": lambda x: x[:, [-1]],
     "LogSoftmax": lambda x: F.log_softmax(x, -1),
+    "logsigmoid": F.logsigmoid,
+    "Sigmoid": F.glu,
 }
 
 
@@ -125,6 +127,23 @@ IDIOMS = {
 def test_a_bond_that_is_written_out_is_recognised(bond):
     module = Net(lambda net, x: IDIOMS[bond](net.a(x)), a=nn.Linear(3, 8))
     assert bond in assert_imported(module, (torch.randn(2, 7, 3),))
+
+
+@pytest.mark.parametrize("leaks", [1, 4])
+def test_a_learned_leak_is_a_gain(leaks):
+    module = nn.Sequential(nn.Conv2d(3, 4, 1), nn.PReLU(leaks))
+    assert "ReLU" in assert_imported(module, (torch.randn(2, 3, 5, 5),))
+
+
+def test_an_einsum_with_a_weight_is_a_linear_layer():
+    def attention(net, x):
+        q, k, v = torch.einsum("btd,shde->sbhte", x, net.qkv)
+        mixed = torch.einsum("bhqe,bhke->bhqk", q, k).softmax(-1) @ v
+        return torch.einsum("hed,...hte->...td", net.out, mixed)
+
+    weights = {"qkv": torch.randn(3, 2, 8, 4), "out": torch.randn(2, 4, 8)}
+    module = Net(attention, **{name: nn.Parameter(x) for name, x in weights.items()})
+    assert assert_imported(module, (torch.randn(2, 7, 8),)).count("Linear(") == 4
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "gpt_neox", "bert"])

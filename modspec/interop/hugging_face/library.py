@@ -11,7 +11,7 @@ def transformers() -> Any:
     try:
         import transformers
     except ModuleNotFoundError:
-        raise UsageError("this needs transformers: pip install 'modspec[hugging-face]'") from None
+        raise UsageError("this needs transformers: pip install 'transformers>=5'") from None
     return transformers
 
 

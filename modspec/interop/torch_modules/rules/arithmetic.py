@@ -24,6 +24,7 @@ _BORROWED: dict[str, tuple[str, list[float], dict[str, float]]] = {
     "hardswish": ("hardswish", [], {"lipschitz": 1.5, "gain": 1.0}),
     "hardsigmoid": ("hardsigmoid", [], {"lipschitz": 0.167, "offset": 0.5}),
     "softplus": ("softplus", [1, 20], {"lipschitz": 1.0, "offset": 0.694}),
+    "log_sigmoid": ("logsigmoid", [], {"lipschitz": 1.0, "offset": 0.694}),
     "selu": ("selu", [], {"lipschitz": 1.76}),
 }
 
@@ -55,6 +56,22 @@ def borrowed(context: Context, node: Node) -> View:
         raise Unmatched("its settings are not the usual ones")
     path = f"torch.nn.functional.{name}"
     return context.pointwise(context.view(node.args[0]), "Custom", path=path, **constants)
+
+
+@rule("glu")
+def gated(context: Context, node: Node) -> View:
+    view, axis = context.view(node.args[0]), arguments_of(node)["dim"]
+    values, gates = (view._replace(entries=half) for half in view.entries.chunk(2, axis))
+    return _product(context, context.selected(values), context.pointwise(gates, "Sigmoid"))
+
+
+@rule("prelu")
+def learned_leak(context: Context, node: Node) -> View:
+    view, leaks = context.view(node.args[0]), context.trace.stored(node.args[1])
+    leaks = leaks.at(leaks.numbers.view(-1, *[1] * (view.entries.dim() - 2)))
+    below = context.pointwise(context.scaled(view, -1), "ReLU")
+    leaked = context.scaled(with_stored(context, below, leaks, "Gain"), -1)
+    return _sum(context, context.pointwise(view, "ReLU"), leaked)
 
 
 @rule("dropout", "feature_dropout")

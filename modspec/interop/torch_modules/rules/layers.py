@@ -75,6 +75,35 @@ def product(context: Context, node: Node) -> View:
     return context.scaled(pairs, len(a.order))
 
 
+@rule("einsum")
+def contraction(context: Context, node: Node) -> View:
+    """A weight's summed axes are a matrix's columns, and its other axes the rows."""
+    equation: Any
+    operands: Any
+    equation, operands = node.args[:2]
+    terms, arrow, out = equation.replace(" ", "").partition("->")
+    pairs = zip(terms.split(","), operands, strict=True)
+    (own, x), *others = sorted(pairs, key=lambda pair: pair[1] not in context.trace.activations)
+    if not arrow or len(others) != 1 or others[0][1] in context.trace.activations:
+        raise Unmatched("it is neither attention, nor one weight's product, written with `->`")
+    ((axes, weight),) = others
+    summed = "".join(axis for axis in axes if axis in own)
+    if not summed or set(summed) & set(out) or "." in axes:
+        raise Unmatched("the axes that it shares with its weight are not all summed")
+    kept, new = ("".join(axis for axis in term if axis not in summed) for term in (own, axes))
+    stored = context.trace.stored(weight)
+    matrix = torch.einsum(f"{axes}->{new}{summed}", stored.numbers)
+    sides = matrix.shape[: len(new)]
+    view = context.view(x).moved(
+        lambda entries: torch.einsum(f"{own}->{kept}{summed}", entries).flatten(-len(summed))
+    )
+    return dense(context, view, stored.at(matrix.reshape(sides.numel(), -1))).moved(
+        lambda entries: torch.einsum(
+            f"{kept}{new}->{out}", entries.reshape(*entries.shape[:-1], *sides)
+        )
+    )
+
+
 @rule("embedding")
 def embedding(context: Context, node: Node) -> View:
     table, indices = node.all_input_nodes[:2]

@@ -16,16 +16,16 @@ from workloads import EXAMPLES
 
 CONTEXT = 64
 CASES = {
-    "mlp.mod, width 64": ("mlp.mod", {"width": 64}, 64, 6000),
-    "gpt.mod, width 32": ("gpt.mod", {"width": 32, "depth": 2}, 12, 1200),
-    "gpt.mod, width 128": ("gpt.mod", {"width": 128, "depth": 4}, 12, 200),
+    "mlp.mod, width 64": ("mlp.mod", {"width": 64}, 64, 3000),
+    "gpt.mod, width 32": ("gpt.mod", {"width": 32, "depth": 2}, 12, 600),
+    "gpt.mod, width 128": ("gpt.mod", {"width": 128, "depth": 4}, 12, 80),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--share", type=float, default=1.0, help="of each case's steps")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     text = "".join(topics.values())
     numbers = {letter: number for number, letter in enumerate(sorted(set(text)))}

@@ -174,9 +174,21 @@ def test_a_mask_and_a_loss_are_understood():
     )
 
 
-@pytest.mark.parametrize("seed", range(RANDOM_SPECS))
-def test_a_generated_model_imports_to_the_same_function(seed):
-    _, report = random_spec(seed, depth=2)
+ATTENTION = "(Linear(4) >> Heads(2), Linear(4) >> Heads(2), Linear(4) >> Heads(2)) >> Attend"
+AWKWARD = {
+    "joined heads": f"({ATTENTION} >> MergeHeads, Linear(4)) >> Concat",
+    "routed heads": f"{ATTENTION} >> MergeHeads >> Experts(3, 2, Linear(4))",
+    "one position": "Mean >> Unflatten(1, 1) >> Patches(1) >> Linear(4) >> Rope >> Mean",
+    "turned after a convolution": "Conv1d(8, 3, 1, 1) >> Rope",
+}
+
+
+@pytest.mark.parametrize("case", [*AWKWARD, *range(RANDOM_SPECS)])
+def test_a_generated_model_imports_to_the_same_function(case):
+    if case in AWKWARD:
+        report = check(f"input x: float[?time, 4] model Net = {AWKWARD[case]}")
+    else:
+        _, report = random_spec(case, depth=2)
     model = import_package(report).Net().eval()
     inputs = [x.float() if x.is_floating_point() else x for x in example_inputs(report.model)]
     again = modspec.from_module(model, tuple(inputs))

@@ -55,13 +55,15 @@ def _scan(trace: Trace, node: Node) -> Operator:
     return Operator(operands, view)
 
 
-def _dispatch(tokens: Node, choice: Node) -> Operator:
+def _dispatch(flattened: Node, choice: Node) -> Operator:
     """The order of the rows does not matter to an expert, so each token is only repeated."""
+    (tokens,) = operands_of(flattened)  # The router reads these, and a spec feeds both alike.
 
     def view(context: Context) -> View:
         found = context.rows(context.view(tokens)).view
         value = Value(DISPATCH, [found.value], found.value.type, context.scope)
-        return found.of(value).moved(lambda x: x.repeat_interleave(int(str(choice.args[1])), 0))
+        active = int(str(choice.args[1]))
+        return found.of(value).moved(lambda x: x.flatten(0, -2).repeat_interleave(active, 0))
 
     return Operator([tokens], view)
 

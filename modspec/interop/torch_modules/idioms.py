@@ -54,7 +54,9 @@ class Idiom(NamedTuple):
 
     def view(self, context: Context) -> View:
         bond, view = self.bond, context.view(self.source)
-        if bond.axis is None:
+        if bond.name == "Identity":
+            pass
+        elif bond.axis is None:
             view = context.pointwise(view, bond.name, **bond.arguments)
         elif bond.time is None:
             view = along(context, view, bond.axis, bond.name, **bond.arguments)
@@ -143,13 +145,15 @@ def _rotations(function: Function, shape: tuple[int, ...]) -> Iterator[Bond]:
     """A turn of (1, 1) gives cos - sin and sin + cos, at whichever axis is time."""
     response = function(torch.ones(shape))
     varying = [n for n in range(1, len(shape) - 1) if (response != response.narrow(n, 0, 1)).any()]
+    if not varying:  # A single position is not turned.
+        yield Bond("Identity", torch.clone, {})
     if len(varying) != 1:
         return
     (time,) = varying
     by_time = response.movedim(time, 0).flatten(1, -2)[:, 0].double()
     moving = (by_time != by_time[0]).any(0).nonzero()
-    turned = int(moving.max()) + 1
-    counts = (n for n in dict.fromkeys([shape[-1], turned + turned % 2]) if n % 2 == 0)
+    turned, even = int(moving.max()) + 1, range(2, shape[-1] + 1, 2)
+    counts = (n for n in dict.fromkeys([shape[-1], turned + turned % 2]) if n in even)
     for count, interleaved, digits in itertools.product(counts, (False, True), (2, 4)):
         row = by_time[1, :count]
         a, b = (row[::2], row[1::2]) if interleaved else row.chunk(2)

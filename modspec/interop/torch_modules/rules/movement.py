@@ -99,7 +99,8 @@ def join(context: Context, node: Node) -> View:
         raise Unmatched("it makes a new axis")
 
     views = [context.selected(context.view(x)) for x in parts]
-    if len({x.value.type.kind for x in views}) > 1:
+    is_merged = len(shape_of(node)) < 4 and any(x.value.type.has_heads for x in views)
+    if is_merged or len({x.value.type.kind for x in views}) > 1:
         channels = axis if len(shape_of(node)) == 2 else -1
         views = [_as_floats(context, each, channels) for each in views]
     is_along_channels = all(as_ordered_rows(x.moved(lambda e: e.movedim(axis, -1))) for x in views)

@@ -217,7 +217,7 @@ def test_train_fine_tunes_a_checkpoint_and_writes_one(spec, checkpoint, tmp_path
 
 def test_transformers_is_optional(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(UsageError, match=r"modspec\[hugging-face\]"):
+    with pytest.raises(UsageError, match="pip install 'transformers"):
         modspec.from_pretrained("any/name")
 
 

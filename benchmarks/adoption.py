@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 import modspec
 import ordinary
-from measures import heading
+from measures import best_in_bold, heading
 from workloads import HERE, plays
 
 RATES = (0.075, 0.15, 0.3, 0.6, 1.2, 2.4)
@@ -52,8 +52,7 @@ def main() -> None:
     for name in options.models:
         for width, depth in [(32, 1)] if options.dry_run else SIZES:
             losses = [trained(name, width, depth, rate) for rate in RATES]
-            cells = (f"**{x:.3f}**" if x == min(losses) else f"{x:.3f}" for x in losses)
-            print(f"| `{name}` | {width} | {depth} | {' | '.join(cells)} |", flush=True)
+            print(f"| `{name}` | {width} | {depth} | {best_in_bold(losses)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from measures import heading
+from measures import best_in_bold, heading
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from small_tasks import TASKS
@@ -40,9 +40,8 @@ def main() -> None:
                 )
                 for steps, rate in [(0, 1), *((options.steps, rate) for rate in options.rates)]
             ]
-            cells = (f"**{x:.3f}**" if x == min(losses) else f"{x:.3f}" for x in losses)
             label = " ".join(map(str, next(iter(size.items()))))
-            print(f"| `{spec}.mod` | {label} | {' | '.join(cells)} |", flush=True)
+            print(f"| `{spec}.mod` | {label} | {best_in_bold(losses)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -85,3 +85,7 @@ def seconds(work: Callable[[], object], device: torch.device, repeats: int = 1) 
 
 def heading(title: str, *columns: str) -> None:
     print(f"\n{title}\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
+
+
+def best_in_bold(losses: list[float]) -> str:
+    return " | ".join(f"**{x:.3f}**" if x == min(losses) else f"{x:.3f}" for x in losses)

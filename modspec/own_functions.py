@@ -61,6 +61,15 @@ def source_digests(model: ir.Model) -> list[str]:
     return sorted(found.values())
 
 
+def takes(function: Any, count: int) -> bool:
+    """Whether it can be called with so many arguments."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
 def import_reference(reference: str) -> tuple[Any, str]:
     """What `FILE.py:NAME` or `MODULE:NAME` names, and the text of the file that holds it."""
     place, _, name = reference.rpartition(":")

@@ -43,17 +43,17 @@ def _example(text: str) -> tuple[str, list[int]]:
 def _run(options: Namespace) -> int:
     import safetensors.torch
 
-    from modspec.interop.torch_modules.importing import imported, unwrapped
+    from modspec.interop.torch_modules.importing import imported
     from modspec.interop.torch_modules.references import module_and_examples
 
     for path in (options.output, options.weights):
         if path and path.is_file():
             raise UsageError(f"will not replace {path}; remove it, or name another")
     module, examples = module_and_examples(options.reference, options.input)
-    found = imported(unwrapped(module), examples)
+    found = imported(module, examples)
     print_diagnostics(found.report.warnings, found.report.sources)
     if options.weights:
-        state = found.model(unwrapped(module)).state_dict()
+        state = found.model(module).state_dict()
         write_file(options.weights, safetensors.torch.save(state))
     if options.output:
         write_file(options.output, found.text.encode())

@@ -33,7 +33,7 @@ def spatial_axes(image: TensorType, *counts: int) -> tuple[Axis, ...]:
 
 
 def length_after(axis: Axis, reach: int, stride: int, padding: int = 0) -> Axis:
-    """The length of an axis once a window that covers `reach` entries has length_after over it."""
+    """The length of an axis once a window that covers `reach` entries has slid over it."""
     lost = reach - 1 - 2 * padding
     if isinstance(axis, int):
         if axis <= lost:

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 from pygments.lexer import RegexLexer, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
-from modspec.syntax.parser import parser
+from modspec.syntax.parser import keywords, parser
 
 _PATTERNS = {terminal.name: terminal.pattern.value for terminal in parser().terminals}
-KEYWORDS = sorted(text for text in _PATTERNS.values() if text.isalpha())
+KEYWORDS = keywords()
 
 
 class ModspecLexer(RegexLexer):  # type: ignore[misc]

@@ -31,6 +31,10 @@ def parser(*, strict: bool = False) -> Lark:
     )
 
 
+def keywords() -> list[str]:
+    return sorted(text for each in parser().terminals if (text := each.pattern.value).isalpha())
+
+
 def parse_spec(source: str, file: str = "") -> tree.Spec:
     spec: tree.Spec = _parse(source, "spec", file)
     return spec

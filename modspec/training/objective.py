@@ -13,7 +13,7 @@ from torch import Tensor
 from modspec import ir
 from modspec.diagnostics import UsageError
 from modspec.files import digest
-from modspec.own_functions import import_reference
+from modspec.own_functions import import_reference, takes
 from modspec.training.data.batches import IGNORED, Batch
 
 LossFunction = Callable[[Any, Any], Tensor]
@@ -25,10 +25,8 @@ class OwnLoss:
         """`given` may be `FILE.py:NAME`."""
         self.function: LossFunction
         self.function, code = import_reference(given) if isinstance(given, str) else (given, "")
-        try:
-            inspect.signature(self.function).bind("outputs", "targets")
-        except TypeError:
-            raise UsageError("the loss must be a function of (outputs, targets)") from None
+        if not takes(self.function, 2):
+            raise UsageError("the loss must be a function of (outputs, targets)")
         with contextlib.suppress(OSError, TypeError):  # Not every function has its source.
             code = code or inspect.getsource(self.function)
         name = getattr(self.function, "__qualname__", type(self.function).__qualname__)

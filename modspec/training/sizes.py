@@ -16,7 +16,7 @@ from modspec import ir
 from modspec.analysis.report import Report
 from modspec.diagnostics import Sources, SpecError, UsageError
 from modspec.files import SpecFile, digest
-from modspec.loading import Origin, compiled
+from modspec.loading import Origin, as_overrides, compiled
 from modspec.own_functions import source_digests
 from modspec.training.data.batches import Data, Request, Source, fingerprint
 from modspec.training.data.fit import Fit
@@ -40,7 +40,7 @@ class Size:
 
     @property
     def params(self) -> dict[str, str]:
-        return {name: str(value).lower() for name, value in self.report.model.params}
+        return as_overrides(dict(self.report.model.params))
 
     @property
     def weight_count(self) -> int:

@@ -58,7 +58,7 @@ def adopt(module: nn.Module, example_inputs: Sequence[Any], **settings: Any) -> 
     if hasattr(unwrapped(module), "weight_plan"):  # It was generated, and has a spec of its own.
         own: ModularOptimizer = optimizer_for(module, **settings)
         return own
-    found = imported(unwrapped(module), example_inputs)
+    found = imported(module, example_inputs)
     found = found.with_starts(_gains(found, unwrapped(module)))
     report = found.report
     for warning in report.warnings:

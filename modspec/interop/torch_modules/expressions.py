@@ -54,12 +54,16 @@ class Expression:
             yield from part.written()
 
     @property
+    def stages(self) -> list["Expression"]:
+        return self.parts if self.form == "series" else [self]
+
+    @property
     def has_layers(self) -> bool:
         return any(each.value and each.value.state for each in self.walk())
 
 
 def series(stages: Sequence[Expression]) -> Expression:
-    flat = [part for x in stages for part in (x.parts if x.form == "series" else [x])]
+    flat = [part for x in stages for part in x.stages]
     return flat[0] if len(flat) == 1 else Expression("series", flat)
 
 

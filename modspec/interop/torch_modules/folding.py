@@ -6,27 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from modspec.interop.torch_modules.expressions import Expression, Path, series
 from modspec.python_names import ATTRIBUTES, snake_case
+from modspec.syntax.parser import keywords
 
-KEYWORDS = frozenset(
-    [
-        "use",
-        "param",
-        "input",
-        "shared",
-        "module",
-        "model",
-        "let",
-        "in",
-        "if",
-        "then",
-        "else",
-        "or",
-        "and",
-        "not",
-        "true",
-        "false",
-    ]
-)
+KEYWORDS = frozenset(keywords())
 _LONGEST_PERIOD = 8
 _LEAVES = re.compile(r"(weight|bias|running_mean)(_[ih]h_l\d+)?")
 

@@ -44,6 +44,7 @@ class Imported:
 
     def model(self, module: nn.Module) -> nn.Module:
         """The generated model, with a copy of that module's weights, on the CPU."""
+        module = unwrapped(module)
         with torch.device("meta"):
             model: nn.Module = getattr(self.package, self.report.model.name)()
         own = dict(module.named_parameters()) | dict(module.named_buffers(remove_duplicate=False))
@@ -64,12 +65,12 @@ def to_spec(module: nn.Module, example_inputs: Sequence[Any]) -> str:
     Raises `UsageError`, with the line of the module's code, if the language has no counterpart of
     an operation, and `SpecError` if the check rejects the model.
     """
-    return imported(unwrapped(module), example_inputs).text
+    return imported(module, example_inputs).text
 
 
 def from_module(module: nn.Module, example_inputs: Sequence[Any]) -> nn.Module:
     """The generated model of `to_spec`'s spec, with a copy of the module's weights."""
-    return imported(unwrapped(module), example_inputs).model(unwrapped(module))
+    return imported(module, example_inputs).model(module)
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
@@ -84,7 +85,7 @@ def imported(module: nn.Module, example_inputs: Sequence[Any]) -> Imported:
     examples = (example_inputs,) if isinstance(example_inputs, Tensor) else tuple(example_inputs)
     with torch.random.fork_rng([], device_type="cuda"):
         torch.default_generator.manual_seed(0)
-        twin = telling_copy(module)
+        twin = telling_copy(unwrapped(module))
         refusals = []
         # Evaluation leaves out stochastic depth and the like, which change no scale.
         for training, as_images in ((True, True), (False, True), (True, False)):

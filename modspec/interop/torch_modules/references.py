@@ -1,6 +1,5 @@
 """The module, and the example inputs, that a command line names."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from modspec.diagnostics import UsageError
-from modspec.own_functions import import_reference
+from modspec.own_functions import import_reference, takes
 
 
 def module_and_examples(
@@ -17,12 +16,8 @@ def module_and_examples(
     """The examples are of these types, or come with the module, or are its `example_inputs`."""
     found, _ = import_reference(reference)
     if callable(found) and not isinstance(found, nn.Module):
-        try:
-            inspect.signature(found).bind()
-        except TypeError:
-            raise UsageError(
-                f"{reference} takes arguments; name a function that builds it"
-            ) from None
+        if not takes(found, 0):
+            raise UsageError(f"{reference} takes arguments; name a function that builds it")
         found = found()
     module, examples = found if isinstance(found, tuple) and len(found) == 2 else (found, None)
     if types:

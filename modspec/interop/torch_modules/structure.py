@@ -125,9 +125,9 @@ class Structure:
             call = self._call(item, first, others)
             call.names = [self._named[each] for each in others]
             return [*self._chain(first, fed), call]
-        if value.name == "Multiply" or value.name == SUM:
-            return [self._pair(value, fed)]
         branches = [series(self._chain(each, fed)) for each in self._inputs(value)]
+        if value.name in (SUM, "Multiply"):
+            return [Expression("sum" if value.name == SUM else "product", branches)]
         if value.name == DISPATCH:
             return [Expression("series")]
         if value.name == EXPERTS:
@@ -140,11 +140,7 @@ class Structure:
             return [Expression(form, branches, numbers=[Number(float(number), "factor")])]
         if len(branches) > 1:
             return [Expression("tuple", branches), self._leaf(value)]
-        return [*(part for x in branches for part in _stages_of(x)), self._leaf(value)]
-
-    def _pair(self, value: Value, fed: Value) -> Expression:
-        branches = [series(self._chain(each, fed)) for each in value.inputs]
-        return Expression("sum" if value.name == SUM else "product", branches)
+        return [*(part for x in branches for part in x.stages), self._leaf(value)]
 
     def _call(self, item: Item, first: Value, others: Sequence[Value]) -> Expression:
         names: list[str] = []
@@ -154,10 +150,6 @@ class Structure:
         inner = Structure(item.items, first, named, self._leaf, self._namer)
         body = inner.expression([item.output])
         return Expression("call", [body], call=item.call, name=",".join(names))
-
-
-def _stages_of(x: Expression) -> list[Expression]:
-    return x.parts if x.form == "series" else [x]
 
 
 def _main_first(item: Item) -> list[Value]:
@@ -171,7 +163,7 @@ def _with_factors(stages: Sequence[Expression]) -> list[Expression]:
     """`a >> 2 * Identity` becomes `2 * a`."""
     joined: list[Expression] = []
     for stage in stages:
-        is_bare = stage.form in ("scale", "offset") and not _stages_of(stage.parts[0])
+        is_bare = stage.form in ("scale", "offset") and not stage.parts[0].stages
         if is_bare and joined and joined[-1].form != "tuple" and not _follows_tuple(joined):
             stage.parts = [before := joined.pop()]
             stage.types = before.types and stage.types and (before.types[0], stage.types[1])

@@ -86,7 +86,7 @@ def in_memory(
     else:
         training, chosen = split(examples.size, origin)
     return Data(
-        batches=lambda order: (examples.select(training[r]) for r in order.rows(len(training))),
+        batches=lambda order: map(examples.select, order.among(training)),
         held_out=[(held_out or examples).select(chosen[: request.most_held_out])],
         fingerprint=fingerprint(tensor for batch in every for tensor in batch.tensors),
         extremes=extremes(*every),

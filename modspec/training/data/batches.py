@@ -77,6 +77,10 @@ class Order(NamedTuple):
         for step in itertools.count(self.first):
             yield generator.manual_seed(step_seed(self.seed, step))
 
+    def among(self, allowed: Tensor) -> Iterator[Tensor]:
+        """As `rows`, of only the rows that have these numbers."""
+        return (allowed[rows] for rows in self.rows(len(allowed)))
+
     def rows(self, count: int) -> Iterator[Tensor]:
         """This rank's examples at each step, from one shuffled pass after another."""
         epoch, used = divmod(self.first * self.size, count)

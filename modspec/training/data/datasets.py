@@ -134,7 +134,7 @@ def _sampled(loader: Any, excluded: set[int], order: Order, is_users: bool) -> I
     """This rank's rows at each step. The user's own sampler chooses them, if there is one."""
     if not is_users:
         allowed = torch.tensor([row for row in range(len(loader.dataset)) if row not in excluded])
-        return (allowed[rows].tolist() for rows in order.rows(len(allowed)))
+        return (rows.tolist() for rows in order.among(allowed))
 
     def one_pass(epoch: int) -> list[list[int]]:
         _seed_everything(step_seed(order.seed, epoch), loader)

@@ -1,11 +1,11 @@
 """Examples that a function of the user's draws."""
 
-import inspect
 from collections.abc import Callable, Iterator
 
 import torch
 
 from modspec.diagnostics import UsageError
+from modspec.own_functions import takes
 from modspec.training.data.batches import (
     HELD_OUT_SEED,
     Batch,
@@ -22,10 +22,8 @@ Draw = Callable[[int, torch.Generator, bool], object]
 
 def from_function(function: Draw, request: Request, origin: str, code: str = "") -> Data:
     """`function(size, generator, held_out)` returns inputs and targets."""
-    try:
-        inspect.signature(function).bind("size", "generator", "held_out")
-    except TypeError:
-        raise UsageError(f"{origin} must take (size, generator, held_out)") from None
+    if not takes(function, 3):
+        raise UsageError(f"{origin} must take (size, generator, held_out)")
     batcher, most = Batcher(request.model(), origin), request.most_held_out
 
     # No step has this seed, so even a function that ignores `held_out` gives new examples.

@@ -84,7 +84,7 @@ class Images:
             return Batch((standardised(pixels(rows.tolist()), final),), (targets[rows],))
 
         return Data(
-            batches=lambda order: (batch(training[rows]) for rows in order.rows(len(training))),
+            batches=lambda order: map(batch, order.among(training)),
             held_out=[batch(held_out[: request.most_held_out])],
             fingerprint=fingerprint([stored.survey()[2], targets, final.model_dump_json()]),
             extremes=Batch((torch.zeros(2),), (torch.tensor([0, len(classes) - 1]),)),

@@ -7,7 +7,7 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from modspec.diagnostics import UsageError
-from modspec.own_functions import import_reference
+from modspec.own_functions import import_reference, takes
 from modspec.training.data.arrays import in_memory
 from modspec.training.data.batches import Data, Request
 from modspec.training.data.datasets import from_dataset
@@ -60,10 +60,8 @@ class NamedDataset:
     def read(self, request: Request) -> Data:
         found, _ = import_reference(self.reference)
         if inspect.isfunction(found) or inspect.isclass(found):
-            try:
-                inspect.signature(found).bind()
-            except TypeError:
-                raise UsageError(f"{self.reference} must take no arguments") from None
+            if not takes(found, 0):
+                raise UsageError(f"{self.reference} must take no arguments")
             found = found()
         is_pair = isinstance(found, tuple) and isinstance(found[0], Dataset | DataLoader)
         training, held_out = found[:2] if is_pair else (found, None)

@@ -55,7 +55,7 @@ class Table:
         is_class = encoding.targets[0].categories is not None
         outputs = sum(column.width for column in encoding.targets)
         return Data(
-            batches=lambda order: (batch(training[rows]) for rows in order.rows(len(training))),
+            batches=lambda order: map(batch, order.among(training)),
             held_out=[batch(held_out[: request.most_held_out])],
             fingerprint=fingerprint([*features.tensors, wanted, encoding.model_dump_json()]),
             extremes=extremes(Batch((features[held_out[:1]],), (wanted,))),

@@ -7,9 +7,9 @@ from modspec.diagnostics import Diagnostic, SpecError, UsageError
 from modspec.loading import load, optimizer_for
 
 if TYPE_CHECKING:
+    from modspec.interop.adoption.adopting import adopt
     from modspec.interop.hugging_face.loading import from_pretrained
     from modspec.interop.hugging_face.saving import save_pretrained
-    from modspec.interop.torch_modules.adoption import adopt
     from modspec.interop.torch_modules.importing import from_module, to_spec
     from modspec.training.data.arrays import Arrays
     from modspec.training.data.images import Images
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "from_pretrained": "interop.hugging_face.loading",
     "save_pretrained": "interop.hugging_face.saving",
-    "adopt": "interop.torch_modules.adoption",
+    "adopt": "interop.adoption.adopting",
     "from_module": "interop.torch_modules.importing",
     "to_spec": "interop.torch_modules.importing",
     "Arrays": "training.data.arrays",

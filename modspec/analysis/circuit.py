@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from modspec import ir
 from modspec.diagnostics import Span
-from modspec.primitives.base import Atom, AtomWeight, Bond, Operand
+from modspec.primitives.base import Atom, AtomWeight, Function, Operand
 from modspec.shapes import TensorType
 
 Path = tuple[str | int, ...]
@@ -96,7 +96,7 @@ class Stacking(NamedTuple):
     """How a step is repeated, by a `Repeat` or by recursion."""
 
     stack: Span | None = None
-    """The innermost `Repeat` or recursion that it is in."""
+    """The innermost `Repeat` or recursion that it is in, or else its block among like ones."""
     copies: int = 1
     """Of it, in series on one residual stream."""
     is_nested: bool = False
@@ -111,7 +111,7 @@ class Step:
     inputs: Signals
     output: Signal
     stacking: Stacking = Stacking()  # noqa: RUF009
-    bond: Bond | None = None
+    bond: Function | None = None
     weights: Sequence[PlannedWeight] = ()
     sensitivities: Sequence[float] = (1.0,)
     """As planned, for each input but a mask."""
@@ -204,11 +204,13 @@ class Circuit:
             self.add(Step(None, (signal,), copy, sensitivities=(sensitivity,)))
         return fresh
 
-    def reach(self, region: Region) -> Mapping[Signal, float]:
+    def reach(self, region: Region, *, is_stable: bool = False) -> Mapping[Signal, float]:
         """For each signal, the sum over its paths to the outputs of the sensitivities' product.
 
-        Past its first weight, a path takes the tempered sensitivities.
+        Past its first weight, a path takes the tempered sensitivities. `is_stable` assumes that
+        those do not compound: relative to its size, no output changes by more than a signal did.
         """
+        total = sum(max(output.size, 1.0) for output in region.outputs)
         reach, tempered = defaultdict[Signal, float](float), defaultdict[Signal, float](float)
         for output in region.outputs:
             reach[output] += 1.0
@@ -223,6 +225,9 @@ class Circuit:
                         entry.sensitivity and onward and entry.sensitivity * onward
                     )
             elif far := tempered[entry.output]:
+                if is_stable and (excess := far * entry.output.size / total) > 1:
+                    far /= excess
+                    reach[entry.output] /= excess
                 near = far if entry.weights else reach[entry.output]
                 slopes = entry.sensitivities
                 for source, slope, lower in zip(

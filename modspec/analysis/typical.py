@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from modspec import ir
 from modspec.analysis.circuit import PlannedWeight, Signal, Signals, Step
-from modspec.primitives.base import Bond, Response, Typical
+from modspec.primitives.base import Function, Response, Typical
 
 # Far past float32's range, and yet small enough to multiply.
 _LARGEST = 1e60
@@ -69,7 +69,7 @@ class TypicalPass:
             amounts[step.output], negative[step.output] = found
         return self
 
-    def _bond(self, step: Step, bond: Bond) -> tuple[Amount, float]:
+    def _bond(self, step: Step, bond: Function) -> tuple[Amount, float]:
         amounts = [self._amounts[signal] for signal in step.inputs]
         inputs = [
             Typical(signal.type, total, self._negative[signal], total and amount.learned / total)

@@ -15,6 +15,7 @@ from modspec.primitives.base import (
     Decoding,
     Flag,
     Misfit,
+    Natural,
     NonNegative,
     Norm,
     Operand,
@@ -95,15 +96,19 @@ class _ExpertLinear(Linear):
 
 
 class Embed(Atom):
-    """A table of `count` rows of `width` channels, which the input's integers index."""
+    """A table of `count` rows of `width` channels, which the input's integers index. The row
+    numbered `padding`, as with torch's `padding_idx`, starts at zero and gets no gradient."""
 
     kinds: ClassVar[tuple[Kind, ...]] = ("index",)
     count: Count
     width: Count
     bias: Flag = False
     init: StartingNorm = None
+    padding: Natural | None = Field(None, description="a whole number that is 0 or more")
 
     def output(self, inputs: Shape) -> TensorType:
+        if (self.padding or 0) >= self.count:
+            raise Misfit(f"has no row {self.padding}", f"make `padding` less than {self.count}")
         return TensorType(kind="float", axes=(*inputs[0].axes, self.width))
 
     def weights(self, input: TensorType) -> tuple[AtomWeight, ...]:
@@ -112,7 +117,8 @@ class Embed(Atom):
 
     def build(self, input: TensorType) -> str:
         layer = "BiasedEmbedding" if self.bias else "nn.Embedding"
-        return f"{layer}({self.count}, {self.width})"
+        padding = "" if self.padding is None else f", padding_idx={self.padding}"
+        return f"{layer}({self.count}, {self.width}{padding})"
 
     def as_head(self) -> Atom:
         return TiedHead.model_construct(count=self.count, width=self.width, init=self.init)

@@ -199,15 +199,11 @@ class Layer(Primitive):
         return {}
 
 
-class Bond(Primitive):
-    """A primitive without weights."""
+class Function(Primitive):
+    """An operation without weights, as the planner sees it: a bond, or one in an adopted module."""
 
-    operator: ClassVar[Literal["+", "*"] | None] = None
-    """What `emit` joins its operands with, if it does not give a call."""
     is_trusted: ClassVar[bool] = False
     """Whether even its true constants rest on its `assumptions`."""
-    mixes_channels: ClassVar[bool] = False
-    """Whether its code would run on a slice of the channels, and give a wrong result."""
     attained: ClassVar[float] = 1.0
     """The share of its steepest slope that a step in the weight just before it usually meets."""
 
@@ -234,6 +230,15 @@ class Bond(Primitive):
     def least_normalized(self) -> float:
         """If it brings its input to size 1, the size down to which it does. Otherwise 0."""
         return 0.0
+
+
+class Bond(Function):
+    """A primitive without weights."""
+
+    operator: ClassVar[Literal["+", "*"] | None] = None
+    """What `emit` joins its operands with, if it does not give a call."""
+    mixes_channels: ClassVar[bool] = False
+    """Whether its code would run on a slice of the channels, and give a wrong result."""
 
     @abstractmethod
     def emit(self, inputs: Shape, arguments: Sequence[str]) -> str:

@@ -28,6 +28,11 @@ class Norm(ABC):
     rowwise: ClassVar[bool] = False
     """Whether the duality map treats each row by itself."""
 
+    @property
+    def output_axis(self) -> int:
+        """The axis of a weight that numbers its layer's outputs."""
+        return 0
+
     @abstractmethod
     def row_axes(self, shape: Sequence[int]) -> int:
         """How many leading axes pick out a row. The others are its columns."""
@@ -72,6 +77,10 @@ class Spectral(Norm):
 
     slices: int = 1
     batch_axes: int = 0
+
+    @property
+    def output_axis(self) -> int:
+        return self.batch_axes
 
     def row_axes(self, shape: Sequence[int]) -> int:
         return self.batch_axes + 1
@@ -164,6 +173,10 @@ class Transposed(Spectral):
 
     overlap: int = 1
 
+    @property
+    def output_axis(self) -> int:
+        return 1
+
     def sides(self, shape: Sequence[int]) -> tuple[int, int]:
         return shape[1] // self.slices, math.prod(shape) // shape[1]
 
@@ -212,6 +225,40 @@ class RowRMS(Norm):
     def confine_stack_(self, stack: Tensor, confinement: Confinement) -> Tensor:
         limits = confinement.limits.view(-1, *[1] * (stack.dim() - 1))
         return stack.div_((stack.norm(dim=-1, keepdim=True) / limits).clamp_(min=1))
+
+
+@dataclass(frozen=True)
+class SlicedRMS(RowRMS):
+    """For fused biases: the largest RMS of any of a vector's equal `slices`."""
+
+    slices: int = 1
+
+    def radius(self, shape: Sequence[int]) -> float:
+        return math.sqrt(shape[-1] / self.slices)
+
+    def rank(self, shape: Sequence[int]) -> int:
+        return self.slices
+
+    def measure(self, weight: Tensor) -> Tensor:
+        return super().measure(self._rows(weight))
+
+    def dual(self, gradient: Tensor) -> Tensor:
+        return super().dual(self._rows(gradient))
+
+    def dualize(self, gradient: Tensor) -> Tensor:
+        return super().dualize(self._rows(gradient)).flatten(-2)
+
+    def dualize_stack_(self, stack: Tensor, method: Method) -> Tensor:
+        return super().dualize_stack_(self._rows(stack), method).flatten(-2)
+
+    def normalize_stack_(self, stack: Tensor, method: Method) -> Tensor:
+        return super().normalize_stack_(self._rows(stack), method).flatten(-2)
+
+    def confine_stack_(self, stack: Tensor, confinement: Confinement) -> Tensor:
+        return super().confine_stack_(self._rows(stack), confinement).flatten(-2)
+
+    def _rows(self, vectors: Tensor) -> Tensor:
+        return torch.unflatten(vectors, -1, (self.slices, -1))
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class Weight:
     planned: float | None = None
     """The norm that the scales are planned for, if that is not `start`."""
     shares: tuple[float, ...] = ()
-    """For several weights in one tensor: what each equal run of its rows has of `scale`."""
+    """For fused weights, such as q, k and v: what each equal run of outputs has of `scale`."""
 
     @property
     def radius(self) -> float:

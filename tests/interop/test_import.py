@@ -233,6 +233,74 @@ def test_what_a_spec_cannot_say_is_refused(function, message):
         modspec.to_spec(Net(function, a=layer), (torch.zeros(1, 3),))
 
 
+def attending(mask=lambda _, gap: gap >= 0, logits=None):
+    """`mask` gets the net, and how far each key is behind each query."""
+
+    def forward(net, x):
+        q, k, v = net.a(x).chunk(3, -1)
+        visible = mask(net, torch.arange(x.shape[1])[:, None] - torch.arange(x.shape[1]))
+        if logits is None:
+            return F.scaled_dot_product_attention(q, k, v, attn_mask=visible)
+        return logits(q @ k.mT).masked_fill(~visible, -torch.inf).softmax(-1) @ v
+
+    net = Net(forward, a=nn.Linear(3, 12))
+    net.register_buffer("band", torch.ones(2000, 2000, dtype=torch.bool).tril().triu(-999))
+    return net
+
+
+def around(function):
+    return Net(lambda net, x: function(net.a(x)), a=nn.Linear(3, 3))
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: around(lambda x: F.silu(x.clamp(max=30))), "`clamp`"),
+        (lambda: around(lambda x: F.gelu(x.clamp(-65504, 65504))), "`clamp`"),
+        (lambda: around(lambda x: x.clamp(0, 1e6).square()), "`clamp`"),
+        (lambda: around(lambda x: x / x.norm(dim=-1, keepdim=True).clamp(max=1e4)), "norm`"),
+        (lambda: attending(logits=lambda x: x.clamp(max=5e4)), "logits are capped"),
+        (lambda: attending(logits=lambda x: x.clamp(min=-50)), "logits are capped"),
+        (lambda: attending(lambda _, gap: (gap >= 0) & (gap < 4096)), "window of 4096"),
+        (lambda: attending(lambda _, gap: gap - 900 < 0, lambda x: x), "window of 900"),
+        (lambda: attending(lambda _, gap: (gap >= 0).triu(-700)), "window of 700"),
+        (lambda: attending(lambda net, gap: net.band[: len(gap), : len(gap)]), "window of 1000"),
+    ],
+)
+def test_a_limit_that_the_example_does_not_reach_is_refused_and_not_dropped(build, message):
+    with pytest.raises(UsageError, match=f"(?s){message}.*modspec.adopt"):
+        modspec.to_spec(build(), (torch.randn(1, 6, 3),))
+
+
+def test_a_window_that_the_example_shows_is_kept_and_one_behind_a_branch_fixes_the_length():
+    example = (torch.randn(1, 40, 3),)
+    assert "window = 32" in assert_imported(attending(lambda _, gap: gap.abs() < 32), example)
+    lazy = attending(lambda _, gap: gap >= 0 if len(gap) <= 200 else (gap >= 0) & (gap < 200))
+    assert "float[40, 3]" in modspec.to_spec(lazy, example)
+
+
+def test_a_padding_row_starts_at_zero_and_gets_no_gradient(load):
+    module = nn.Sequential(nn.Embedding(5, 4, padding_idx=-2), nn.Linear(4, 2))
+    text = assert_imported(module, (x := torch.arange(5)[None],))
+    model = load(text).Sequential()
+    model(x).sum().backward()
+    table = next(model.parameters())
+    assert table.any(1).tolist() == table.grad.any(1).tolist() == [True, True, True, False, True]
+    for option in ({"max_norm": 100}, {"scale_grad_by_freq": True}):
+        with pytest.raises(UsageError, match=r"max_norm|frequency|embedding_renorm"):
+            modspec.to_spec(nn.Embedding(5, 4, **option), (x,))
+
+
+def test_the_example_may_be_a_tokenizers_output_with_labels():
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=50, num_hidden_layers=2, **sizes)
+    module, x = transformers.LlamaForCausalLM(config), tokens()
+    example = transformers.BatchEncoding({"labels": x, "input_ids": x})
+    ours = modspec.from_module(module, example)(x)
+    torch.testing.assert_close(ours, module(x).logits, atol=1e-5, rtol=0)
+    assert module.config.use_cache
+
+
 def test_a_length_is_left_open_only_if_other_lengths_agree():
     def text(function):
         return modspec.to_spec(Net(function, a=nn.Linear(3, 3)), (torch.randn(1, 6, 3),))

@@ -12,7 +12,7 @@ from modspec.analysis.check.wiring import Residual, Wiring
 from modspec.analysis.circuit import PlannedWeight, Region, Signal, Step
 from modspec.analysis.typical import TypicalPass
 from modspec.diagnostics import Span
-from modspec.primitives.base import Bond, Operand
+from modspec.primitives.base import Function, Operand
 
 # In units of √eps. A normalisation still gives a size of 0.9 there.
 _CLEAR_OF_EPS = 2.0
@@ -82,7 +82,7 @@ class Planner:
         is_restored = self._wiring.least_normalized[reader.output] and signal.size
         return max(signal.size, _LEAST_SIZE if is_restored else 1.0)
 
-    def _bond(self, step: Step, bond: Bond) -> None:
+    def _bond(self, step: Step, bond: Function) -> None:
         operands = [signal.operand for signal in step.inputs]
         for assumption in bond.assumptions(operands):
             self.assumptions[assumption].add(step.span)

@@ -9,6 +9,7 @@ from modspec.analysis.check.planning import Planner
 from modspec.analysis.check.unrolling import Unrolled
 from modspec.analysis.circuit import PlannedWeight, leverage
 from modspec.analysis.report import Assumption, Report
+from modspec.analysis.stacks import mark_unrolled_stacks
 from modspec.diagnostics import Diagnostic, Sources, SpecError
 
 
@@ -19,6 +20,7 @@ def check(model: ir.Model, sources: Sources, warnings: Sequence[Diagnostic]) -> 
     unrolled = Unrolled(model)
     circuit, whole, weights = unrolled.circuit, unrolled.whole, tuple(unrolled.weights.values())
     steps = circuit.steps(whole)
+    mark_unrolled_stacks(steps, whole.outputs)
     assumed = Planner(steps, whole, weights).assumptions
     reach = circuit.reach(whole)
     sensitivity = max(reach[signal] for signal in whole.inputs)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from modspec.diagnostics import UsageError
+from modspec.interop.calls import unwrapped
 from modspec.interop.hugging_face.families import FAMILIES, Family
 from modspec.interop.hugging_face.keys import to_transformers_weights
 from modspec.interop.hugging_face.library import has_tokenizer, load_tokenizer, transformers
@@ -34,7 +35,7 @@ def save_pretrained(
     """
     if Path(folder).is_file():
         raise UsageError(f"{folder} is a file, not a folder")
-    reference = _converted(getattr(model, "_orig_mod", model))
+    reference = _converted(unwrapped(model))
     source = reference.config.name_or_path
     if tokenizer is None and source and _has_tokenizer(source):
         tokenizer = load_tokenizer(source)

@@ -1,13 +1,14 @@
 """Checks that a generated model computes what the module does, on inputs that it has not seen."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from modspec.interop.calls import Call, tensors_in
 from modspec.interop.torch_modules.inputs import Input, resized
 from modspec.interop.torch_modules.tracing import Trace
 from modspec.interop.torch_modules.translation import LOSSES
@@ -56,10 +57,11 @@ class Trial:
 
     def expected(self, arguments: Sequence[Any]) -> list[Tensor] | None:
         """The module's outputs, or None if it does not take these arguments."""
+        call = self._trace.call(arguments).map(torch.clone)
         try:
             if self._outputs == [None]:
-                return [_scored(self._trace.module, arguments)]
-            tensors = list(_tensors(self._trace.module(*(_copy(each) for each in arguments))))
+                return [_scored(self._trace.module, call)]
+            tensors = list(tensors_in(self._trace.module(*call.args, **call.kwargs)))
         except Exception:  # noqa: BLE001  Its own code may refuse a size in any way.
             return None
         return [tensors[number] for number in self._outputs if number is not None]
@@ -70,7 +72,7 @@ class Trial:
         """The largest relative difference in any output, at the real positions."""
         inputs = [each.value(arguments) for each in self._inputs]
         try:
-            outputs = list(_tensors(model(*inputs)))
+            outputs = list(tensors_in(model(*inputs)))
         except (ValueError, RuntimeError, IndexError):
             return torch.inf
         masks = [
@@ -97,7 +99,7 @@ class Trial:
         return None if expected is None else self.error(model, arguments, expected) <= _TOLERANCE
 
 
-def _scored(module: nn.Module, arguments: Sequence[Any]) -> Tensor:
+def _scored(module: nn.Module, call: Call) -> Tensor:
     """What a module that returns only a loss takes it of."""
     found: list[Tensor] = []
 
@@ -110,17 +112,5 @@ def _scored(module: nn.Module, arguments: Sequence[Any]) -> Tensor:
             return function(*args, **(kwargs or {}))
 
     with Watcher():
-        module(*map(_copy, arguments))
+        module(*call.args, **call.kwargs)
     return found[0]
-
-
-def _copy(argument: Any) -> Any:
-    return argument.clone() if isinstance(argument, Tensor) else argument
-
-
-def _tensors(result: Any) -> Iterator[Tensor]:
-    if isinstance(result, Tensor):
-        yield result
-    elif isinstance(result, Mapping | tuple | list):
-        for each in result.values() if isinstance(result, Mapping) else result:
-            yield from _tensors(each)

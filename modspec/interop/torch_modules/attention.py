@@ -28,6 +28,8 @@ from modspec.interop.torch_modules.views import View
 _Arrange = Callable[[Tensor], Tensor]
 _PRODUCTS = ("matmul", "bmm", "baddbmm", "einsum")
 _HIDDEN = -9000.0  # A logit this low gives no weight in float32.
+_FAR = (64.0, -64.0, 1e15)
+_THRESHOLDS = frozenset({"tril", "triu", "lt", "le", "gt", "ge"})
 
 
 def _same(x: Tensor) -> Tensor:
@@ -113,6 +115,31 @@ def _window(added: Tensor) -> dict[str, Any]:
     return {"causal": causal, "window": reach if reach < keys else 0}
 
 
+def _check_for_longer_window(trace: Trace, masks: list[Node], length: int) -> None:
+    """A window as long as the example hides nothing in it, so look at how the mask is made."""
+    seen, pending = set(masks), list(masks)
+    for node in pending:
+        pending += (
+            fresh := [x for x in operands_of(node) if trace.is_constant(x) and x not in seen]
+        )
+        seen.update(fresh)
+        value, spans = node.meta.get("val"), []
+        if not isinstance(value, Tensor):
+            continue
+        if not node.all_input_nodes and value.dim() > 1 and value.shape[-2] == value.shape[-1]:
+            # A mask for the longest sequence, of which the example takes a corner.
+            whole = trace.constant(node).flatten(0, -2)
+            spans = [int((whole[-1] == whole[-1, -1]).sum()) % whole.shape[-1]]
+        elif name_of(node) in _THRESHOLDS or name_of(node) in ("add", "sub", "floor_divide", "div"):
+            is_of_positions = name_of(node) in _THRESHOLDS or not value.is_floating_point()
+            spans = [abs(x) for x in node.args if is_of_positions and isinstance(x, int | float)]
+        if (span := max(spans, default=0)) > length:
+            raise Unmatched(
+                f"its mask seems to have a window of {span:g} positions, which an example of "
+                f"{length} cannot show; give a longer example"
+            )
+
+
 def attention_at(trace: Trace, node: Node) -> Attention | None:
     if name_of(node) == "scaled_dot_product_attention":
         return _fused(trace, node)
@@ -152,6 +179,7 @@ def _fused(trace: Trace, node: Node) -> Attention:
     if given["is_causal"]:
         added = torch.full_like(added, -math.inf).triu(1)
     if mask is not None:
+        _check_for_longer_window(trace, [mask], added.shape[-1])
         extra = trace.constant(mask)
         added = added + extra if extra.is_floating_point() else added.where(extra, -math.inf)
     scale = given["scale"] or shape_of(q)[-1] ** -0.5
@@ -210,19 +238,20 @@ class _Product(NamedTuple):
 def _written_out(
     trace: Trace, scoring: _Product, mixing: _Product, nodes: list[Node], dropout: float
 ) -> Attention:
-    """The logits are a multiple of q·k plus a constant, so three values of q·k tell all."""
+    """The logits are a multiple of q·k plus a constant, so a few values of q·k tell all."""
     q, k = scoring.left, scoring.right
     width = scoring.arrange_left(torch.empty(shape_of(q))).shape[-1]
-    added, once, far = (
+    added, once, *far = (
         run(trace, nodes, {q: torch.full(shape_of(q), size / width), k: torch.ones(shape_of(k))})
-        for size in (0.0, 1.0, 64.0)
+        for size in (0.0, 1.0, *_FAR)
     )
     slopes = (once - added)[added > _HIDDEN]
     scale = float(slopes.mean())
-    if not torch.allclose(
-        (far - added)[added > _HIDDEN], torch.full_like(slopes, 64 * scale), rtol=1e-4
-    ):
-        raise Unmatched("its logits are not a multiple of q·k")
+    for size, logits in zip(_FAR, far, strict=True):
+        expected = torch.full_like(slopes, size * scale)
+        if not torch.allclose((logits - added)[added > _HIDDEN], expected, rtol=1e-4):
+            raise Unmatched("its logits are capped, or are not a multiple of q·k")
+    _check_for_longer_window(trace, nodes, added.shape[-1])
     masks = [trace.masks[x] for node in nodes for x in node.all_input_nodes if x in trace.masks]
     arrange = [
         scoring.arrange_left,

@@ -20,6 +20,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import TorchFunctionMode
 
 from modspec.diagnostics import UsageError
+from modspec.interop.calls import Call
 from modspec.interop.torch_modules.inputs import BATCH
 from modspec.interop.torch_modules.operations import name_of
 
@@ -28,12 +29,12 @@ _MASK_READER = "torch.nn.modules.transformer._detect_is_causal_mask"
 _LINE = "modspec line"
 
 
-def exported(module: nn.Module, examples: tuple[Any, ...]) -> Any:
+def exported(module: nn.Module, call: Call) -> Any:
     try:
         # torch's layers read a mask's values to choose a kernel, which no trace can.
         hint = mock.patch(_MASK_READER, lambda _, is_causal, *__: bool(is_causal), create=True)
         with quietly(), hint, _Lines():
-            program = torch.export.export(module, examples, strict=False)
+            program = torch.export.export(module, call.args, call.kwargs, strict=False)
     except Exception as failure:  # The module's own code may raise anything.
         reason = str(failure).strip().partition("\n")[0]
         raise UsageError(

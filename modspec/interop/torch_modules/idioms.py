@@ -29,6 +29,8 @@ _REDUCTIONS = frozenset(
     {"mean", "sum", "var", "var_mean", "std", "norm", "linalg_vector_norm", "linalg_norm"}
 )
 _TOLERANCE = 2e-5
+# Up to where squares near the end of float32's range, so that a clamp anywhere shows.
+_SIZES = (1, 0.1, 8, 0.01, 1e3, 1e7, 1e15)
 _LEAST_EPS = 1e-30
 
 
@@ -108,10 +110,12 @@ def _candidates(function: Function, shape: tuple[int, ...], names: Sequence[str]
 
 def _agrees(function: Function, bond: Bond, shape: tuple[int, ...]) -> bool:
     random = torch.Generator().manual_seed(0)
-    for size in (1, 0.1, 8):
+    for size in _SIZES:
         x = size * (torch.randn(shape, generator=random) + 0.3)
-        expected = bond.factor * bond.function(x)
-        if not (function(x) - expected).norm() <= bond.tolerance * expected.norm():
+        expected = (bond.factor * bond.function(x)).double()
+        # Where an eps is added to a deviation and not to a variance, small inputs differ a little.
+        tolerance = bond.tolerance * max(1, 0.1 / size)
+        if not (function(x) - expected).norm() <= tolerance * expected.norm():
             return False
     return True
 

@@ -5,25 +5,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from modspec.analysis.report import Report
+from modspec.analysis.roles import usual_masses
 from modspec.diagnostics import SpecError, UsageError
 from modspec.files import SpecFile
+from modspec.interop.calls import Call, ExampleInputs, unwrapped
 from modspec.interop.torch_modules.agreement import Trial
 from modspec.interop.torch_modules.exporting import quietly
 from modspec.interop.torch_modules.inputs import Input
 from modspec.interop.torch_modules.tracing import Stored, Trace, telling_copy
 from modspec.interop.torch_modules.translation import translated
-from modspec.interop.torch_modules.values import Value
 from modspec.interop.torch_modules.writing import Writer
 from modspec.loading import Origin, compiled
 
 _EVALUATION = "What the module does only in training, such as dropout, is left out."
+_ADOPT = "To train the module as it is, use `modspec.adopt`, which needs no spec."
+_LONG = 512
 _AxisKey = tuple[bool, int, int]
 
 
@@ -33,14 +34,8 @@ class Imported:
     report: Report
     package: ModuleType
     writer: Writer
-    heading: tuple[Mapping[_AxisKey, str], Sequence[str]]
-    """The names of the dynamic axes, and the remarks."""
     sources: Mapping[str, Stored]
     """Where each key of the generated model's `state_dict` is in the module."""
-
-    def with_starts(self, starts: Mapping[Value, float]) -> "Imported":
-        self.writer.declare_starts(starts)
-        return _compiled(self.writer, *self.heading)
 
     def model(self, module: nn.Module) -> nn.Module:
         """The generated model, with a copy of that module's weights, on the CPU."""
@@ -59,42 +54,39 @@ class Imported:
         return model.train(module.training)
 
 
-def to_spec(module: nn.Module, example_inputs: Sequence[Any]) -> str:
+def to_spec(module: nn.Module, example_inputs: ExampleInputs) -> str:
     """The text of a spec that computes what the module does.
 
-    Raises `UsageError`, with the line of the module's code, if the language has no counterpart of
-    an operation, and `SpecError` if the check rejects the model.
+    Args:
+        module: It may be wrapped by DDP or `torch.compile`, but not sharded.
+        example_inputs: A tuple of the arguments of `forward`, or a mapping of its keywords.
+
+    Raises:
+        UsageError: If the language cannot say what an operation does. It names the line of code.
+        SpecError: If the check rejects the model.
     """
     return imported(module, example_inputs).text
 
 
-def from_module(module: nn.Module, example_inputs: Sequence[Any]) -> nn.Module:
+def from_module(module: nn.Module, example_inputs: ExampleInputs) -> nn.Module:
     """The generated model of `to_spec`'s spec, with a copy of the module's weights."""
     return imported(module, example_inputs).model(module)
 
 
-def unwrapped(module: nn.Module) -> nn.Module:
-    if not isinstance(module, nn.Module):
-        raise UsageError(f"expected a torch module; got a {type(module).__name__}")
-    if isinstance(module, DistributedDataParallel | nn.DataParallel):
-        return unwrapped(module.module)
-    return unwrapped(module._orig_mod) if hasattr(module, "_orig_mod") else module  # type: ignore[arg-type]
-
-
-def imported(module: nn.Module, example_inputs: Sequence[Any]) -> Imported:
-    examples = (example_inputs,) if isinstance(example_inputs, Tensor) else tuple(example_inputs)
+def imported(module: nn.Module, example_inputs: ExampleInputs) -> Imported:
+    call = Call.of(example_inputs)
     with torch.random.fork_rng([], device_type="cuda"):
         torch.default_generator.manual_seed(0)
-        twin = telling_copy(unwrapped(module))
         refusals = []
+        twin = telling_copy(unwrapped(module))
         # Evaluation leaves out stochastic depth and the like, which change no scale.
         for training, as_images in ((True, True), (False, True), (True, False)):
             try:
-                trace = Trace(twin.train(training), examples, as_images=as_images)
+                trace = Trace(twin.train(training), call, as_images=as_images)
                 return _imported(trace, [] if training else [_EVALUATION])
             except UsageError as refusal:
                 refusals.append(refusal)
-    raise refusals[1]
+    raise UsageError(f"{refusals[1]}\n  {_ADOPT}") from refusals[1].__cause__
 
 
 def _imported(trace: Trace, remarks: list[str]) -> Imported:
@@ -117,6 +109,7 @@ def _imported(trace: Trace, remarks: list[str]) -> Imported:
             "A weight of mass 0 stands for a constant, which `from_module` fills in.",
         ]
     module.eval()
+    _declare_masses(writer)
     with torch.no_grad(), quietly():
         names = _axis_names(inputs)
         try:
@@ -131,6 +124,19 @@ def _imported(trace: Trace, remarks: list[str]) -> Imported:
         "Does the module change a tensor in place through a view, or take another path in "
         "evaluation? Each input must have the batch as its first axis."
     )
+
+
+def _declare_masses(writer: Writer) -> None:
+    """Those that `adopt` would give, whichever blocks the text has folded into a `Repeat`."""
+    report = _origin(writer.text({}, [])).file.check({})
+    masses = usual_masses(report)
+    steps = [step for step in report.circuit.steps(report.whole) if step.layer]
+    pairs = zip(writer.layers, steps, strict=True)
+    writer.declare_masses({layer: masses[step] for layer, step in pairs if step in masses})
+
+
+def _origin(text: str) -> Origin:
+    return Origin(SpecFile(Path("imported.mod"), {"": text}), {})
 
 
 def _axis_names(inputs: Sequence[Input]) -> dict[_AxisKey, str]:
@@ -170,15 +176,16 @@ def _other_lengths(names: Mapping[_AxisKey, str]) -> Iterator[dict[object, int]]
         yield {key: 2 * key[2] if key[0] else 2 * key[2] + 1 for key in names}
         if not any(is_image for is_image, _, _ in names):
             yield {key: math.ceil(key[2] * 0.6) for key in names}
+            yield {key: max(_LONG, key[2]) for key in names}
 
 
 def _compiled(writer: Writer, names: Mapping[_AxisKey, str], remarks: Sequence[str]) -> Imported:
     text = writer.text(names, remarks)
-    report, package = compiled(Origin(SpecFile(Path("imported.mod"), {"": text}), {}))
+    report, package = compiled(_origin(text))
     keys = [step.layer for step in report.circuit.steps(report.whole) if step.layer]
     sources = {
         f"{key}.{name}": stored
         for key, layer in zip(keys, writer.layers, strict=True)
         for name, stored in layer.state.items()
     }
-    return Imported(text, report, package, writer, (names, remarks), sources)
+    return Imported(text, report, package, writer, sources)

@@ -56,7 +56,7 @@ def batched_positions(examples: Sequence[Any]) -> list[int]:
     """Other arguments, such as a causal mask, are taken to be the same at every call."""
     tensors = {n: x for n, x in enumerate(examples) if isinstance(x, Tensor) and x.dim()}
     if not tensors:
-        raise UsageError("`example_inputs` must be a tuple with a batch of examples in a tensor")
+        raise UsageError("`example_inputs` must have a batch of examples in a tensor")
     first = next(iter(tensors.values()))
 
     def is_of_pairs(x: Tensor) -> bool:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.fx import Node
 
 from modspec.diagnostics import UsageError
+from modspec.interop.calls import Call
 from modspec.interop.torch_modules.exporting import exported
 from modspec.interop.torch_modules.inputs import BATCH, Input, batched_positions, on_cpu, resized
 from modspec.interop.torch_modules.operations import (
@@ -67,12 +68,15 @@ def is_in_order(index: Tensor) -> bool:
 def telling_copy(module: nn.Module) -> nn.Module:
     """A copy in float32 on the CPU, with no weight at a value that would hide a mistake."""
     if any(x.is_meta or type(x).__name__ == "DTensor" for x in module.parameters()):
-        raise UsageError("the module's weights must be whole and have values; shard it afterwards")
+        raise UsageError("a spec is checked against whole weights; call `to_spec` before sharding")
     # Passing the weights' copies in spares a second set of them on their own device.
     copies: dict[int, Any] = {
         id(p): nn.Parameter(on_cpu(p).clone(), p.requires_grad) for p in module.parameters()
     }
     twin = copy.deepcopy(module, copies).cpu().float()
+    config: Any = getattr(twin, "config", None)
+    if hasattr(config, "use_cache"):
+        config.use_cache = False  # A `transformers` cache is an output that torch cannot export.
     with torch.no_grad():
         for weight in twin.parameters():
             if weight.min() == weight.max():
@@ -88,14 +92,15 @@ def telling_copy(module: nn.Module) -> nn.Module:
 
 
 class Trace:
-    def __init__(self, module: nn.Module, examples: Sequence[Any], *, as_images: bool) -> None:
+    def __init__(self, module: nn.Module, call: Call, *, as_images: bool) -> None:
         """With `as_images`, an input of three axes that a kernel slides over is an `image`."""
+        examples, self._keywords = [*call.args, *call.kwargs.values()], list(call.kwargs)
         self.module, self.batched, self._as_images = module, batched_positions(examples), as_images
         self.examples = [
             resized(on_cpu(x), [BATCH]) if number in self.batched else on_cpu(x)
             for number, x in enumerate(examples)
         ]
-        program = exported(module, tuple(self.examples))
+        program = exported(module, self.call(self.examples))
         self.nodes: list[Node] = list(program.graph.nodes)
         self.order = {node: number for number, node in enumerate(self.nodes)}
         self.inputs: dict[Node, Input] = {}
@@ -114,6 +119,12 @@ class Trace:
         kinds = (spec.kind.name for spec in program.graph_signature.output_specs)
         returned = zip(self.nodes[-1].args[0], kinds, strict=True)  # type: ignore[arg-type]
         self.outputs = [x for x, kind in returned if kind == "USER_OUTPUT" and isinstance(x, Node)]
+
+    def call(self, arguments: Sequence[Any]) -> Call:
+        """With these in place of the examples."""
+        if not self._keywords:
+            return Call(tuple(arguments), {})
+        return Call((), dict(zip(self._keywords, arguments, strict=True)))
 
     def _bind_placeholders(self, program: Any) -> None:
         names = {id(x): name for name, x in reversed(list(self.module.named_parameters()))}

@@ -8,7 +8,6 @@ from modspec.driver import format_source
 from modspec.interop.torch_modules.expressions import Expression, Number
 from modspec.interop.torch_modules.folding import identifier, organise
 from modspec.interop.torch_modules.inputs import Input
-from modspec.interop.torch_modules.masses import masses
 from modspec.interop.torch_modules.modules import RESERVED, Modules
 from modspec.interop.torch_modules.nesting import nested
 from modspec.interop.torch_modules.params import Params
@@ -36,8 +35,7 @@ class Writer:
         self._shared, values = shared_layers(outputs), ancestry(outputs)
         self._name = unused(identifier(name, "Model"), RESERVED, NOT_FOR_MODELS)
         self._taken = {self._name, *RESERVED, *_PARAMS}
-        self._starts: dict[Value, float] = {}
-        self._masses = masses(values)
+        self._masses: dict[Value, float] = dict.fromkeys(filter(_is_frozen, values), 0)
         self._last_layers = {layer for output in outputs for layer in _last_layers(output)}
         given = [value for value in values if value.name == INPUT]
         masks = [mask for value in values if (mask := value.arguments.get("mask"))]
@@ -59,14 +57,15 @@ class Writer:
         """Those with weights or buffers, at each use, in the order that the compiler meets them."""
         return [each.value for each in self._body.walk() if each.value and each.value.state]
 
-    def declare_starts(self, starts: Mapping[Value, float]) -> None:
-        """Give these layers an `init`. The copies in a `Repeat` share their mean."""
-        self._starts = dict(starts)
+    def declare_masses(self, masses: Mapping[Value, float]) -> None:
+        """The copies in a `Repeat` share their mean."""
+        self._masses |= masses
         for repeat in reversed([each for each in self._body.walk() if each.form == "repeat"]):
             for copies in zip(*(copy.walk() for copy in repeat.parts), strict=True):
-                if values := [x.value for x in copies if x.value in self._starts and x.value]:
-                    mean = statistics.fmean(self._starts[value] for value in values)
-                    self._starts |= dict.fromkeys(values, mean)
+                values = [x.value for x in copies if x.value and x.value.state]
+                if any(value in masses for value in values):
+                    mean = statistics.fmean(self._masses.get(x, len(x.state)) for x in values)
+                    self._masses |= dict.fromkeys(values, mean)
         for each in self._body.walk():
             if each.form == "primitive" and each.value:
                 each.numbers = self._primitive(each.value).numbers
@@ -142,13 +141,16 @@ class Writer:
                 numbers.append(Number(given, role))
             elif given is not None:
                 numbers.append(Number(given, role, name, field.default))
-        if value in self._starts:
-            numbers.append(Number(float(f"{self._starts[value]:.2g}"), "start", "init"))
         if mask := value.arguments.get("mask"):
             numbers.append(Number(self.inputs[mask], "kept", "mask"))
         if value in self._masses:
-            numbers.append(Number(self._masses[value], "share", "mass"))
+            numbers.append(Number(float(f"{self._masses[value]:.3g}"), "share", "mass"))
         return Expression("primitive", name=value.name, numbers=numbers, value=value)
+
+
+def _is_frozen(value: Value) -> bool:
+    weights = [each for name, each in value.state.items() if not name.startswith("running")]
+    return bool(weights) and not any(each.learns for each in weights)
 
 
 def _last_layers(output: Value) -> list[Value]:

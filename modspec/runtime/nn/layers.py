@@ -7,8 +7,8 @@ from torch import Tensor, nn
 class BiasedEmbedding(nn.Embedding):
     """An embedding with one more vector, which is added to every row."""
 
-    def __init__(self, count: int, width: int) -> None:
-        super().__init__(count, width)
+    def __init__(self, count: int, width: int, padding_idx: int | None = None) -> None:
+        super().__init__(count, width, padding_idx)
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, input: Tensor) -> Tensor:

@@ -40,6 +40,8 @@ class Restart:
                 parameter.fill_(0 if weight.is_bias else weight.start)
             else:
                 unit = _unit(parameter, weight.norm)
+                if (padding := getattr(self._layer(), "padding_idx", None)) is not None:
+                    unit[padding] = 0
                 assign_whole_(parameter, unit.mul_(weight.start * weight.radius))
 
 

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -13,6 +13,9 @@ from ..plan import Weight
 
 
 class Binding:
+    frozen: Collection[str] = ()
+    """The keys of weights that have a scale, but join no group until they are unfrozen."""
+
     def __init__(
         self, wrapped: nn.Module, model: nn.Module, weights: Sequence[Weight], replicas: Group
     ) -> None:

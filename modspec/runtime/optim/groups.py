@@ -12,6 +12,7 @@ from ..norms import MaxAbs, Norm, RowRMS, Spectral
 from ..plan import Weight
 from .batching import Slot
 from .binding import Binding
+from .checkpoint import describe
 from .replanning import scale_factors
 from .rules import Rule, rules_for
 from .settings import Settings, settings_of
@@ -26,6 +27,7 @@ class Groups:
 
     def __init__(self, binding: Binding, rules: Sequence[Rule]) -> None:
         self._binding, self._rules = binding, rules
+        self._by_label: Mapping[str, Mapping[str, Any]] = {}
         self._planned: list[list[Weight]] = []
         """The weights of the spec's groups."""
         self._weights: list[list[Weight]] = []
@@ -33,9 +35,22 @@ class Groups:
         """Those that the state was last kept under."""
 
     def of_spec(self, by_label: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
+        self._by_label = by_label
         groups = _split_by_label(plan := self._binding.plan(), by_label)
+        for group in groups:
+            group["params"] = [
+                p for p in group["params"] if plan[p].key not in self._binding.frozen
+            ]
         self._planned = [[plan[parameter] for parameter in group["params"]] for group in groups]
         return groups
+
+    def replan(self, groups: Sequence[dict[str, Any]]) -> None:
+        """Follow a change in the binding's weights, or in which of them are frozen."""
+        for number, fresh in enumerate(self.of_spec(self._by_label)):
+            self._weights[number] = self._planned[number]
+            self._parameters[number] = list(fresh["params"])
+            groups[number]["params"] = fresh["params"]
+            groups[number]["weights"] = describe(self._planned[number])["weights"]
 
     def add(self, group: dict[str, Any]) -> list[Weight]:
         if (number := len(self._weights)) < len(self._planned):
@@ -90,7 +105,8 @@ class Groups:
         factors = scale_factors(self._binding.model, self._binding.weights)
         for group, weights in zip(groups, self._weights, strict=True):
             if group["scale_factors"] is None:
-                keys = [weight.key for weight in weights if weight.key in factors]
+                own = {weight.key for weight in weights}
+                keys = [key for key in factors if key in own or key in self._binding.frozen]
                 group["scale_factors"] = tuple((key, factors[key]) for key in keys)
 
 

@@ -12,7 +12,7 @@ from ..distributed.exchange import Job, transform_on_owners
 from ..linalg.polar import Method
 from ..linalg.rational import Scratch
 from .backend import Backend
-from .batching import Round, Slot, rounds_of
+from .batching import Batch, Round, Slot, rounds_of
 from .enforcement import enforce, needs_enforcing
 from .guard import SkipCounter, agree, check_copies
 from .pacing import Pace, Pacing
@@ -35,9 +35,7 @@ class Stepper:
         weights = [slot.weight for slot in pacing.slots]
         self._scales = self._vector([weight.scale for weight in weights])
         self._radii = self._vector([weight.radius for weight in weights])
-        self._row_shares = None
-        if any(weight.shares for weight in weights):
-            self._row_shares = self._vector([x for slot in pacing.slots for x in _row_shares(slot)])
+        self._shares = {batch: _shares(batch) for batch in self._batches}
         self._groups = upload([slot.group for slot in pacing.slots], torch.int64, self.device)
         self._limits = self._vector([(w.bound or 0) * w.radius for w in weights])
         elements = sum(math.prod(weight.shape) for weight in weights)
@@ -118,8 +116,6 @@ class Stepper:
         pace = self._pacing.advance(row_sizes, live)
         rates = self._rates(settings, pace)
         torch.mul(pace.brakes, self._pacing.by_row(rates * self._radii), out=self._lengths)
-        if self._row_shares is not None:
-            self._lengths.mul_(self._row_shares)
         product, norms = self._backend.product, self._backend.norms
         methods = [Method(each.accurate, product, self._scratch, norms) for each in settings]
         steps = {
@@ -154,7 +150,7 @@ class Stepper:
     def _job(self, step: Step) -> Job:
         directions = self._backend.advance(step)
         step.release_gradients()
-        transform = functools.partial(_whole_stage, step)
+        transform = functools.partial(_whole_stage, step, self._shares[step.batch])
         return Job(directions, step.batch.shape, transform, self.store.whole_stacks[step.batch])
 
     def _rates(self, settings: Sequence[Settings], pace: Pace) -> Tensor:
@@ -173,9 +169,15 @@ class Stepper:
         return upload(values, self._pacing.dtype, self.device)
 
 
-def _row_shares(slot: Slot) -> list[float]:
-    shares = slot.weight.shares or (1.0,)
-    return [share for share in shares for _ in range(math.prod(slot.row_shape) // len(shares))]
+def _shares(batch: Batch) -> Tensor | None:
+    """Each output's share of its weight's scale, to broadcast over the batch's stack."""
+    if not any(slot.weight.shares for slot in batch.slots):
+        return None
+    axis = batch.norm.output_axis
+    outputs, runs = batch.shape[axis], [slot.weight.shares or (1.0,) for slot in batch.slots]
+    shares = [run[i * len(run) // outputs] for run in runs for i in range(outputs)]
+    shape = [outputs if each == axis else 1 for each in range(len(batch.shape))]
+    return upload(shares, batch.dtype, batch.device).view(-1, *shape)
 
 
 def _usable_on(device: torch.device, lr: float | Tensor) -> float | Tensor:
@@ -185,7 +187,7 @@ def _usable_on(device: torch.device, lr: float | Tensor) -> float | Tensor:
     return lr.view(()) if lr.is_cpu else lr.view(()).to(device)
 
 
-def _whole_stage(step: Step, directions: Tensor) -> Tensor:
+def _whole_stage(step: Step, shares: Tensor | None, directions: Tensor) -> Tensor:
     for rule in step.batch.rules:
         directions = rule.whole(step, directions)
-    return directions
+    return directions if shares is None else directions.mul_(shares)

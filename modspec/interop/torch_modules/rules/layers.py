@@ -110,8 +110,14 @@ def embedding(context: Context, node: Node) -> View:
     weight, view = context.trace.stored(table), context.view(indices)
     if not view.is_whole or len(weight.shape) != 2:
         raise Unmatched("it looks up only a part of an input; give the module that part")
-    count, width = weight.shape
-    value = context.apply("Embed", view.value, state={"weight": weight}, count=count, width=width)
+    given, (count, width) = arguments_of(node), weight.shape
+    if given["scale_grad_by_freq"]:
+        raise Unmatched("it scales its gradient by each token's frequency")
+    if any(name_of(each) == "embedding_renorm" for each in context.trace.nodes):
+        raise Unmatched("it has a `max_norm`; in a spec, a table takes a `bound`")
+    sizes = {"count": count, "width": width}
+    sizes |= {"padding": given["padding_idx"]} if given["padding_idx"] >= 0 else {}
+    value = context.apply("Embed", view.value, state={"weight": weight}, **sizes)
     return View(value, view.entries[..., None] * width + torch.arange(width), context.scope)
 
 

@@ -18,7 +18,8 @@ def mean(context: Context, node: Node) -> View:
     if not given.get("dim"):
         raise Unmatched("it reduces over the batch too")
     view = context.view(given["input"])
-    if name_of(node) == "sum" and ((view.entries >= 0).sum(given["dim"]) == 1).all():
+    is_of_one = view.entries.numel() == math.prod(shape_of(node))
+    if is_of_one or (name_of(node) == "sum" and ((view.entries >= 0).sum(given["dim"]) == 1).all()):
         return view.moved(lambda x: x.amax(given["dim"], given["keepdim"]))  # The rest are zeros.
     result = _mean(context, view, given["dim"]).moved(lambda entries: entries.view(shape_of(node)))
     count = view.entries.numel() // result.entries.numel()

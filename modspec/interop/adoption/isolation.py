@@ -1,0 +1,118 @@
+"""Runs a module so that nothing of it, its inputs or the random generators is left changed."""
+
+import contextlib
+import copy
+import functools
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from modspec.interop.calls import Call, tensors_in
+
+
+class Snapshot:
+    """A module's state. A tensor is copied only if an operation is about to write to it."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._undo: list[Callable[[], object]] = []
+        self._unwritten: dict[int, list[Tensor]] = {}
+        self.devices: set[torch.device] = set()
+        for layer in module.modules():
+            held = [x for name, x in vars(layer).items() if name[0] != "_" or name == "_buffers"]
+            for container in (vars(layer), *(x for x in held if isinstance(x, dict | list))):
+                self._keep_contents(container)
+            for tensor in tensors_in([*vars(layer).values()]):
+                self._keep(tensor)
+
+    def before_operation(self, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        if isinstance(generator := kwargs.get("generator"), torch.Generator):
+            state = generator.get_state()
+            self._undo.append(lambda: generator.set_state(state))
+        schema = getattr(function, "_schema", None)
+        # Batch normalisation does not declare that it writes its running statistics.
+        if schema and (schema.is_mutable or "batch_norm" in schema.name):
+            for number, argument in enumerate(schema.arguments):
+                is_written = argument.alias_info and argument.alias_info.is_write
+                if is_written or argument.name.startswith("running"):
+                    given = args[number] if number < len(args) else kwargs.get(argument.name)
+                    for tensor in tensors_in(given):
+                        self._copy_before_write(tensor)
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        for undo in reversed(self._undo):
+            undo()
+
+    def _keep_contents(self, container: Any) -> None:
+        before = copy.copy(container)
+
+        def undo() -> None:
+            container.clear()
+            (container.update if isinstance(container, dict) else container.extend)(before)
+
+        self._undo.append(undo)
+
+    def _keep(self, tensor: Tensor) -> None:
+        self.devices.add(tensor.device)
+        if address := _address(tensor):
+            data = tensor.data
+            self._unwritten.setdefault(address, []).append(data)
+
+            def undo() -> None:
+                if _address(tensor) != address:
+                    tensor.data = data
+
+            self._undo.append(undo)
+
+    def _copy_before_write(self, tensor: Tensor) -> None:
+        for data in self._unwritten.pop(_address(tensor), ()):
+            self._undo.append(functools.partial(data.copy_, data.clone()))
+
+
+def _address(tensor: Tensor) -> int:
+    """Of its memory, or 0 if it has none of its own."""
+    is_plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
+    return tensor.untyped_storage().data_ptr() if is_plain else 0
+
+
+@contextlib.contextmanager
+def isolated(module: nn.Module) -> Iterator[Snapshot]:
+    snapshot, states = Snapshot(module), (random.getstate(), np.random.get_state())
+    kind = next((d.type for d in snapshot.devices if d.type not in ("cpu", "meta")), "cuda")
+    indices = [device.index or 0 for device in snapshot.devices if device.type == kind]
+    try:
+        with torch.random.fork_rng(indices, device_type=kind):
+            yield snapshot
+    finally:
+        snapshot.restore()
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+def copied(call: Call) -> Call:
+    """A module may write to its inputs, as it does to a cache."""
+    with _DetachedCopies():
+        return Call(tuple(map(_copy, call.args)), {k: _copy(x) for k, x in call.kwargs.items()})
+
+
+def _copy(argument: Any) -> Any:
+    try:
+        return copy.deepcopy(argument)
+    except TypeError:  # It holds something that cannot be copied, such as a lock.
+        return argument
+
+
+class _DetachedCopies(TorchFunctionMode):
+    """torch refuses to `deepcopy` a tensor that has a history."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is Tensor.__deepcopy__:
+            return (
+                args[0].detach().clone().requires_grad_(args[0].requires_grad and args[0].is_leaf)
+            )
+        return function(*args, **(kwargs or {}))

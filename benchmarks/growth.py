@@ -12,7 +12,8 @@ from modspec import SpecError
 from modspec.files import SpecFile
 from modspec.training.sizes import Task, grid
 from modspec.verification.probe.faults import all_series, faults
-from modspec.verification.probe.readings import Protocol, measure_all
+from modspec.verification.probe.measuring import measure_all
+from modspec.verification.probe.readings import Protocol
 
 LADDERS = {"width": ["32", "64", "128", "256"], "depth": ["4", "8", "16", "32"]}
 PROTOCOL = Protocol(None, batch_size=4, length=8, steps=10, device=torch.device("cpu"))

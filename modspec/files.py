@@ -70,7 +70,13 @@ class SpecFile:
 
 def beside(spec: Path, ending: str) -> Path:
     """Where an output goes by default. For a shipped spec, that is the current folder."""
-    return spec.with_name(spec.stem.removeprefix(SHIPPED) + ending)
+    stem = spec.name.replace(".py:", "-") if names_python(spec) else spec.stem
+    return spec.with_name(stem.removeprefix(SHIPPED) + ending)
+
+
+def names_python(spec: Path) -> bool:
+    """Whether it is `FILE.py:NAME`, or a Python file whose `:NAME` has been forgotten."""
+    return spec.name.partition(":")[0].endswith(".py")
 
 
 def _read(path: Path) -> str:

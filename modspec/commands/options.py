@@ -16,10 +16,16 @@ INTERRUPTED, CLOSED_PIPE = 130, 141
 
 
 def add_spec_command(
-    commands: Commands, name: str, summary: str, run: Callable[[argparse.Namespace], int]
+    commands: Commands,
+    name: str,
+    summary: str,
+    run: Callable[[argparse.Namespace], int],
+    *,
+    takes_modules: bool = False,
 ) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=summary, description=summary)
-    parser.add_argument("spec", type=Path, metavar="SPEC", help="a .mod file")
+    module = ", or FILE.py:NAME, a function that builds a torch module" if takes_modules else ""
+    parser.add_argument("spec", type=Path, metavar="SPEC", help=f"a .mod file{module}")
     parser.add_argument(
         "-D",
         dest="overrides",

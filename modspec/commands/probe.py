@@ -20,7 +20,7 @@ _RANDOM_LENGTH = 8
 
 def add_command(commands: Commands) -> None:
     summary = "measure how a step's effect changes as the model grows"
-    parser = add_spec_command(commands, "probe", summary, _run)
+    parser = add_spec_command(commands, "probe", summary, _run, takes_modules=True)
     shared.add_data_options(parser, required=False)
     shared.add_vary_option(parser)
     add_count(parser, "--batch-size", 4, "examples in the one batch")
@@ -35,10 +35,13 @@ def _run(options: Namespace) -> int:
     from modspec.reports.probe import by_ladder, probe_json, probe_text
     from modspec.reports.probe_plot import SIGNATURE, plot
     from modspec.training.devices import choose_device
+    from modspec.training.modules import ModuleTask
+    from modspec.training.sizes import Size
     from modspec.verification.execution import whole_length
     from modspec.verification.probe.faults import all_series, faults
     from modspec.verification.probe.ladders import ladders
-    from modspec.verification.probe.readings import Protocol, measure_all
+    from modspec.verification.probe.measuring import measure_all
+    from modspec.verification.probe.readings import Protocol
 
     picture = options.output or beside(options.spec, "-probe.png")
     if picture.suffix.lower() != ".png":
@@ -46,10 +49,15 @@ def _run(options: Namespace) -> int:
     check_picture(picture, SIGNATURE)
     device = choose_device(options.device)
     task, data = shared.task_and_data(options)
-    rungs = {} if options.vary else ladders(task.file, task.overrides(data), task.fixed)
+    rungs = {}
+    if not options.vary:
+        if isinstance(task, ModuleTask):
+            raise UsageError("give the sizes to probe a module at, as in --vary width=32,64,128")
+        rungs = ladders(task.file, task.overrides(data), task.fixed)
     choices = [{name: value} for name, values in rungs.items() for value in values]
     sizes = shared.chosen_sizes(options, task, data, choices)
-    length = max(whole_length(size.report.model, _RANDOM_LENGTH) for size in sizes)
+    specs = (size.report.model for size in sizes if isinstance(size, Size))
+    length = max((whole_length(model, _RANDOM_LENGTH) for model in specs), default=0)
     protocol = Protocol(data, options.batch_size, length, options.steps, device)
     series = all_series(measure_all(sizes, protocol, options.seeds))
     rows, found = by_ladder(sizes), list(faults(series))

@@ -27,7 +27,8 @@ _MOST_RATES = 100
 
 
 def add_command(commands: Commands) -> None:
-    parser = add_spec_command(commands, "sweep", "train at several sizes and learning rates", _run)
+    summary = "train at several sizes and learning rates"
+    parser = add_spec_command(commands, "sweep", summary, _run, takes_modules=True)
     shared.add_data_options(parser)
     shared.add_vary_option(parser)
     parser.add_argument(

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 import modspec
 from modspec.commands.options import add_count, assignment
 from modspec.diagnostics import UsageError
+from modspec.files import names_python
 from modspec.reports.verdict import print_diagnostics
 
 if TYPE_CHECKING:
     from modspec.training.data.batches import Data, Source
+    from modspec.training.modules import ModuleSize, ModuleTask
     from modspec.training.sizes import Size, Task
 
 _SOURCES = {
@@ -125,7 +127,8 @@ def chosen_source(options: argparse.Namespace) -> "Source | None":
     return None
 
 
-def task_and_data(options: argparse.Namespace) -> tuple["Task", "Data | None"]:
+def task_and_data(options: argparse.Namespace) -> tuple["Task | ModuleTask", "Data | None"]:
+    from modspec.training.modules import ModuleTask
     from modspec.training.recipe import task_of
 
     fixed, source = dict(options.overrides), chosen_source(options)
@@ -134,20 +137,31 @@ def task_and_data(options: argparse.Namespace) -> tuple["Task", "Data | None"]:
         raise UsageError(f"`{repeated[0]}` is given twice; name it in one -D or one --vary")
     if options.loss and source is None:
         raise UsageError("--loss needs data to take its targets from")
-    task = task_of(options.spec, fixed, options.start, options.loss)
+    task: Task | ModuleTask
+    if not names_python(options.spec):
+        task = task_of(options.spec, fixed, options.start, options.loss)
+    elif options.start:
+        raise UsageError("--start is for specs; have the module's function load its weights")
+    else:
+        task = ModuleTask(str(options.spec), fixed, options.loss)
     first = {name: values[0] for name, values in options.vary}
     return task, task.read(source, options.held_out, first) if source else None
 
 
 def chosen_sizes(
     options: argparse.Namespace,
-    task: "Task",
+    task: "Task | ModuleTask",
     data: "Data | None",
     choices: Sequence[Mapping[str, str]] = (),
-) -> list["Size"]:
+) -> Sequence["Size | ModuleSize"]:
     """Check and compile each choice of params, or else `--vary`'s, and show the spec's warnings."""
-    from modspec.training.sizes import grid, remarks
+    from modspec.training.sizes import Task, grid, remarks
 
+    if not isinstance(task, Task):
+        modules = task.sizes(grid(dict(options.vary)), data)
+        notes = (f"note: {note}" for note in (data.notes if data else ()))
+        print(modules[0].summary, *notes, sep="\n", file=sys.stderr)
+        return modules
     sizes = task.sizes(choices or grid(dict(options.vary)), data)
     warnings = {(each.code, each.span): each for size in sizes for each in size.report.warnings}
     print_diagnostics(warnings.values(), sizes[0].report.sources)

@@ -4,20 +4,25 @@ from collections.abc import Sequence
 from typing import Any
 
 from modspec.reports.formats import place, table
-from modspec.training.sizes import Size
+from modspec.training.sizes import Trainable
 from modspec.verification.probe.faults import Fault, Series
 
-Rows = Sequence[Sequence[Size]]
+Rows = Sequence[Sequence[Trainable]]
 
 
-def by_ladder(sizes: Sequence[Size]) -> Rows:
+def by_ladder(sizes: Sequence[Trainable]) -> Rows:
     """The sizes that vary the same params, together."""
     ladders = dict.fromkeys(tuple(size.varied) for size in sizes)
     return [[size for size in sizes if tuple(size.varied) == names] for names in ladders]
 
 
 def probe_text(rows: Rows, series: Sequence[Series], faults: Sequence[Fault]) -> str:
-    problems = "\n".join(f"fault at {_problem(each)}" for each in faults) or "no faults"
+    problems = (
+        "\n".join(
+            f"fault{' at' if each.series.first.span else ':'} {_problem(each)}" for each in faults
+        )
+        or "no faults"
+    )
     return "\n\n".join([*(_table(row, series) for row in rows), problems])
 
 
@@ -32,14 +37,15 @@ def probe_json(rows: Rows, series: Sequence[Series], faults: Sequence[Fault]) ->
 
 def _problem(fault: Fault) -> str:
     first = fault.series.first
-    return f"{place(first.span)}: the {first.quantity} of `{first.part}` {fault.problem}"
+    problem = f"the {first.quantity} of `{first.part}` {fault.problem}"
+    return f"{place(first.span)}: {problem}" if first.span else problem
 
 
-def _series_json(series: Series, sizes: Sequence[Size]) -> dict[str, object]:
+def _series_json(series: Series, sizes: Sequence[Trainable]) -> dict[str, object]:
     readings = [series.readings.get(size) for size in sizes]
     return {
         "part": series.first.part,
-        "line": series.first.span.line,
+        "line": series.first.span and series.first.span.line,
         "quantity": series.first.quantity,
         "measured": [each and each.measured for each in readings],
         "predicted": [each and each.planned for each in readings],
@@ -50,7 +56,7 @@ def _series_json(series: Series, sizes: Sequence[Size]) -> dict[str, object]:
     }
 
 
-def _table(sizes: Sequence[Size], series: Sequence[Series]) -> str:
+def _table(sizes: Sequence[Trainable], series: Sequence[Series]) -> str:
     rows = []
     for each in sorted(series, key=lambda each: each.first.quantity, reverse=True):
         if all(size in each.readings for size in sizes):

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from modspec.plotting import log_scale, png
-from modspec.training.sizes import Size
+from modspec.training.sizes import Trainable
 from modspec.verification.probe.faults import Fault, Series
 from modspec.verification.probe.readings import Quantity
 
@@ -22,7 +22,7 @@ _TITLES: dict[Quantity, str] = {
 
 
 def plot(
-    rows: Sequence[Sequence[Size]], series: Sequence[Series], faults: Sequence[Fault]
+    rows: Sequence[Sequence[Trainable]], series: Sequence[Series], faults: Sequence[Fault]
 ) -> bytes:
     """A row of panels for each of the `rows`."""
     quantities = [each for each in _TITLES if any(s.first.quantity == each for s in series)]

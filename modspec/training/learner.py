@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from modspec.diagnostics import UsageError
-from modspec.training.data.batches import Batch, Data, Order, extremes, step_seed
+from modspec.training.data.batches import Batch, Data, Order, step_seed
 from modspec.training.execution import Execution
-from modspec.training.sizes import Size
+from modspec.training.sizes import Trainable
 
 _WITHOUT_GRADIENTS = 4  # So many times more examples fit in the same memory.
 
@@ -23,7 +23,7 @@ class Scores(NamedTuple):
 
 class Learner:
     def __init__(
-        self, size: Size, model: nn.Module, data: Data, batch_size: int, execution: Execution
+        self, size: Trainable, model: nn.Module, data: Data, batch_size: int, execution: Execution
     ) -> None:
         self._size, self._data, self._execution = size, data, execution
         self._batch_size, self._piece_size = batch_size, execution.piece_size(batch_size)
@@ -52,9 +52,7 @@ class Learner:
 
     def _check(self, batch: Batch, step: int) -> None:
         try:
-            self._size.fit.check_shapes(batch)
-            if any(not x.is_floating_point() for x in batch.tensors):
-                self._size.fit.check_ranges(extremes(batch))
+            self._size.check_batch(batch)
         except UsageError as misfit:
             raise UsageError(f"at step {step + 1}, {misfit}") from None
 

@@ -10,10 +10,10 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
-from modspec import ir
 from modspec.diagnostics import UsageError
 from modspec.files import digest
 from modspec.own_functions import import_reference, takes
+from modspec.shapes import Shape
 from modspec.training.data.batches import IGNORED, Batch
 
 LossFunction = Callable[[Any, Any], Tensor]
@@ -37,7 +37,7 @@ class OwnLoss:
 class Objective:
     """The sum over the outputs of a mean: cross-entropy for integers, and else squared error."""
 
-    model: ir.Model
+    outputs: Shape
     own: OwnLoss | None = None
 
     def name(self, batch: Batch) -> str:
@@ -75,7 +75,7 @@ class Objective:
 
     @functools.cached_property
     def _class_axes(self) -> list[int]:
-        return [1 if output.kind == "image" else -1 for output in self.model.body.output]
+        return [1 if output.kind == "image" else -1 for output in self.outputs]
 
 
 def as_tuple(outputs: Any) -> tuple[Tensor, ...]:

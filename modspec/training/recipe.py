@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from modspec.diagnostics import UsageError
-from modspec.files import SpecFile
+from modspec.files import SpecFile, names_python
 from modspec.interop.hugging_face.loading import from_pretrained, is_bare
 from modspec.loading import origin_of
 from modspec.resources import SHIPPED
@@ -23,6 +23,8 @@ def task_of(
     spec: Any, params: Mapping[str, str], start: Any, own_loss: LossFunction | str | None
 ) -> Task:
     """`spec` is a spec's path, a generated model, or a Hugging Face name, folder or config."""
+    if not isinstance(spec, nn.Module) and names_python(Path(spec)):
+        raise UsageError("`train` takes a spec; train a module in your own loop, with `adopt`")
     loss = None if own_loss is None else OwnLoss(own_loss)
     if not isinstance(spec, nn.Module) and _is_spec(Path(spec)):
         begun = None if start is None else start_from(start)

@@ -4,21 +4,21 @@ import contextlib
 import functools
 import itertools
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
-from modspec import ir
 from modspec.analysis.report import Report
 from modspec.diagnostics import Sources, SpecError, UsageError
 from modspec.files import SpecFile, digest
-from modspec.loading import Origin, as_overrides, compiled
+from modspec.loading import Origin, as_overrides, compiled, optimizer_for
 from modspec.own_functions import source_digests
-from modspec.training.data.batches import Data, Request, Source, fingerprint
+from modspec.training.data.batches import Batch, Data, Interface, Request, Source, fingerprint
 from modspec.training.data.fit import Fit
 from modspec.training.objective import Objective, OwnLoss
 
@@ -27,14 +27,52 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Size:
+class Trainable(ABC):
+    """A model at one size, with its loss: from a spec, or from a function that builds a module."""
+
     label: str
     """The varied params, as in `width=64 depth=2`."""
     varied: Mapping[str, float]
+    objective: Objective
+
+    @property
+    @abstractmethod
+    def params(self) -> dict[str, str]: ...
+
+    @property
+    @abstractmethod
+    def weight_count(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes when the model at this size, or its optimizer's plan, does."""
+
+    @property
+    @abstractmethod
+    def spec_fingerprint(self) -> str:
+        """Of the source that all the sizes come from."""
+
+    @property
+    def start_fingerprint(self) -> str | None:
+        return None
+
+    @abstractmethod
+    def model(self, seed: int) -> nn.Module: ...
+
+    @abstractmethod
+    def optimizer(self, model: nn.Module, **settings: Any) -> Any: ...
+
+    @abstractmethod
+    def check_batch(self, batch: Batch) -> None:
+        """Raises `UsageError` if it does not suit the model."""
+
+
+@dataclass(frozen=True, eq=False)
+class Size(Trainable):
     overrides: Mapping[str, str]
     report: Report
     package: ModuleType
-    objective: Objective
     fit: Fit
     start: Mapping[str, Tensor]
 
@@ -48,7 +86,6 @@ class Size:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Changes when the generated model, its optimizer or a `Custom` function does."""
         parts = [self.package.__name__, *source_digests(self.report.model)]
         return digest(json.dumps(parts).encode())
 
@@ -70,6 +107,16 @@ class Size:
             raise UsageError(str(refusal)) from None
         return model
 
+    def optimizer(self, model: nn.Module, **settings: Any) -> Any:
+        return optimizer_for(model, **settings)
+
+    def check_batch(self, batch: Batch) -> None:
+        self.fit.check_batch(batch)
+
+
+def label_of(choice: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in choice.items())
+
 
 def grid(varied: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
     """Every combination of these values."""
@@ -89,9 +136,9 @@ class Task:
 
     def read(self, source: Source, most_held_out: int, choice: Mapping[str, str]) -> Data:
         @functools.cache
-        def model() -> ir.Model:
+        def model() -> Interface:
             with self._naming(choice):
-                return self.file.elaborate({**self.overrides(None), **choice})
+                return Interface.of(self.file.elaborate({**self.overrides(None), **choice}))
 
         return source.read(
             Request(model, most_held_out, self.start.encoding if self.start else None)
@@ -114,15 +161,18 @@ class Task:
                     fit.check(data)
                 start = self.start.weights(report) if self.start else {}
             varied = {name: float(value) for name, value in report.model.params if name in choice}
-            objective, label = Objective(report.model, self.loss), label or report.model.name
-            size = Size(label, varied, overrides, report, package, objective, fit, start)
+            objective, label = (
+                Objective(report.model.body.output, self.loss),
+                label or report.model.name,
+            )
+            size = Size(label, varied, objective, overrides, report, package, fit, start)
             sizes.setdefault((size.fingerprint, *varied), size)
         return sorted(sizes.values(), key=lambda size: size.weight_count)
 
     @contextlib.contextmanager
     def _naming(self, choice: Mapping[str, str]) -> Iterator[str]:
         """Say in any error which size is at fault."""
-        label = " ".join(f"{name}={value}" for name, value in choice.items())
+        label = label_of(choice)
         try:
             yield label
         except SpecError as failure:

@@ -176,4 +176,5 @@ def test_the_training_benchmark(script):
 
 def test_the_adoption_benchmark(script, tmp_path):
     (text := tmp_path / "text.txt").write_text("a small text " * 100)
-    assert "| `nanogpt` | 32 | 1 |" in script("adoption.py", text, "--steps=1", "--dry-run")
+    printed = script("adoption.py", text, "--steps=1", "--dry-run", "--models", "llama", "lstm")
+    assert printed.count(" | 16 | 1 | ") == 2

@@ -15,6 +15,7 @@ from modspec.diagnostics import UsageError
 from modspec.training.data.batches import (
     Batch,
     Data,
+    Interface,
     Request,
     extremes,
     fingerprint,
@@ -45,7 +46,7 @@ class Arrays:
 
     def for_judging(self, report: Report) -> tuple[Batch, list[str], list[str]]:
         """All the held-out examples, or else all the others, their arrays' names, and notes."""
-        batcher, arrays = Batcher(report.model, self.path), self._arrays()
+        batcher, arrays = Batcher(Interface.of(report.model), self.path), self._arrays()
         prefix = _HELD_OUT * any(name.startswith(_HELD_OUT) for name in arrays)
         bare = {name.removeprefix(prefix): None for name in arrays}
         names = [*batcher.names(bare), *(target_names(bare) or ["targets"])]

@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from modspec import ir
+from modspec.analysis.decoding import stream_of
 from modspec.diagnostics import UsageError
+from modspec.shapes import TensorType
 from modspec.training.data.encodings import Encoding
 
 IGNORED = -100
@@ -120,12 +122,33 @@ class Data:
         return sum(batch.size for batch in self.held_out)
 
 
+class Interface(NamedTuple):
+    """What a model takes and gives. A module that has no spec may leave a type unknown, as None."""
+
+    inputs: Mapping[str, TensorType | None]
+    output: TensorType | None = None
+    """The first."""
+    is_causal: bool = True
+    """Whether labels that repeat the tokens ask for the next token."""
+    unfed: Collection[str] = ()
+    """Further arguments of a module's `forward`, which it will not be given."""
+
+    @classmethod
+    def of(cls, model: ir.Model) -> "Interface":
+        return cls(dict(model.inputs), model.body.output[0], stream_of(model) is not None)
+
+    @property
+    def input(self) -> TensorType | None:
+        """The first."""
+        return next(iter(self.inputs.values()))
+
+
 @dataclass(frozen=True)
 class Request:
     """What a source may need to know."""
 
-    model: Callable[[], ir.Model]
-    """The spec, before the data has set any param."""
+    model: Callable[[], Interface]
+    """As it is before the data has set any param."""
     most_held_out: int = 1024
     encoding: Encoding | None = None
     """That of the run that training starts from. The weights mean nothing with another."""

@@ -51,6 +51,11 @@ class Fit:
             if not self._has_own_loss and all((each == IGNORED).all() for each in labels):
                 raise UsageError(f"every held-out label is {IGNORED}, so there is no loss")
 
+    def check_batch(self, batch: Batch) -> None:
+        self.check_shapes(batch)
+        if any(not x.is_floating_point() for x in batch.tensors):
+            self.check_ranges(extremes(batch))
+
     def check_shapes(self, batch: Batch) -> None:
         model, lengths = self._model, dict[Axis, int]()
         if len(batch.inputs) != len(model.inputs):
@@ -82,15 +87,15 @@ class Fit:
                 f"{len(batch.targets)} targets; give one for each output, or a loss of your own"
             )
         for output, targets in zip(model.body.output, batch.targets, strict=True):
-            _check_targets(output, targets, lengths)
+            check_targets(output, targets, lengths)
 
     def check_ranges(self, ends: Batch) -> None:
         for number, count in self._rows:
-            _check_range("inputs", ends.inputs[number], count, "rows in `Embed`")
+            check_range("inputs", ends.inputs[number], count, "rows in `Embed`")
         if not self._has_own_loss:
             for output, targets in zip(self._model.body.output, ends.targets, strict=True):
                 if not targets.is_floating_point():
-                    _check_range("targets", targets, output.channels, "output channels")
+                    check_range("targets", targets, output.channels, "output channels")
 
     def cautions(self, data: Data) -> Iterator[str]:
         """What would train, but not as the user hopes."""
@@ -126,7 +131,7 @@ class Fit:
             )
 
 
-def _check_targets(output: TensorType, targets: Tensor, lengths: dict[Axis, int]) -> None:
+def check_targets(output: TensorType, targets: Tensor, lengths: dict[Axis, int]) -> None:
     axes = [lengths.get(axis, axis) for axis in output.axes]
     positions = axes[1:] if output.kind == "image" else axes[:-1]
     problem = f"the model gives {output}, but the data's targets are {_shown(targets)}"
@@ -154,7 +159,7 @@ def _matches(axes: Sequence[Axis], batch_shape: Sequence[int]) -> bool:
     )
 
 
-def _check_range(name: str, ends: Tensor, count: int, things: str) -> None:
+def check_range(name: str, ends: Tensor, count: int, things: str) -> None:
     low, high = ends.tolist()
     if low < 0 or high >= count:
         raise UsageError(

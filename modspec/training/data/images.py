@@ -15,8 +15,8 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from tqdm import tqdm
 
-from modspec import ir
 from modspec.diagnostics import UsageError
+from modspec.shapes import TensorType
 from modspec.training.data.batches import Batch, Data, Request, fingerprint, shuffled, split
 from modspec.training.data.encodings import ImageEncoding, inherited
 from modspec.training.data.fit import param_for
@@ -57,7 +57,7 @@ class Images:
             held_out = len(training) + shuffled(len(held_out_paths))
         else:
             training, held_out = split(len(paths), self.folder)
-        model, encoding = request.model(), inherited(request.encoding, ImageEncoding)
+        declared, encoding = request.model().input, inherited(request.encoding, ImageEncoding)
         classes = encoding.classes if encoding else sorted({label for _, label in training_paths})
         if unknown := set(labels) - set(classes):
             raise UsageError(f"{self.folder} has a class `{min(unknown)}` that is not trained on")
@@ -65,7 +65,9 @@ class Images:
             raise UsageError(f"{self.folder} has only one class")
 
         sample = training[shuffled(len(training))[:_SURVEYED]].tolist()
-        shape = shape_of(encoding) if encoding else self._shape(model, [paths[i] for i in sample])
+        shape = (
+            shape_of(encoding) if encoding else self._shape(declared, [paths[i] for i in sample])
+        )
         file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         try:
             for some in decoded(paths, shape):
@@ -88,7 +90,10 @@ class Images:
             held_out=[batch(held_out[: request.most_held_out])],
             fingerprint=fingerprint([stored.survey()[2], targets, final.model_dump_json()]),
             extremes=Batch((torch.zeros(2),), (torch.tensor([0, len(classes) - 1]),)),
-            params={param_for(model.input.axes[:1], "channels"): shape[0], "classes": len(classes)},
+            params={
+                param_for(declared.axes[:1] if declared else (), "channels"): shape[0],
+                "classes": len(classes),
+            },
             encoding=final,
         )
 
@@ -101,23 +106,25 @@ class Images:
             return _by_class(root / "train"), _by_class(others[0]) if others else []
         return _by_class(root), []
 
-    def _shape(self, model: ir.Model, sample: Sequence[Path]) -> Shape:
-        if model.input.kind != "image" or len(model.input.axes) != 3:
-            raise UsageError(f"the model takes {model.input}, not image[channels, height, width]")
+    def _shape(self, declared: TensorType | None, sample: Sequence[Path]) -> Shape:
+        if declared and (declared.kind != "image" or len(declared.axes) != 3):
+            raise UsageError(f"the model takes {declared}, not image[channels, height, width]")
         pictures = [(each.size, Image.getmodebase(each.mode)) for each in map(_opened, sample)]
-        channels = model.input.channels
-        if param_for(model.input.axes[:1], ""):
-            channels = 1 if all(base == "L" for _, base in pictures) else 3
+        channels = 1 if all(base == "L" for _, base in pictures) else 3
+        if declared and not param_for(declared.axes[:1], ""):
+            channels = declared.channels
         if channels not in (1, 3):
             raise UsageError(f"pictures have 1 or 3 channels, and the model takes {channels}")
         usual = [statistics.median_low(size[axis] for size, _ in pictures) for axis in (1, 0)]
         shrink = min(1, _LONGEST_SIDE / max(usual))
         height, width = (
             int(axis) if isinstance(axis, int) else self.size or max(1, round(side * shrink))
-            for axis, side in zip(model.input.axes[1:], usual, strict=True)
+            for axis, side in zip(
+                declared.axes[1:] if declared else (None, None), usual, strict=True
+            )
         )
         if self.size and (height, width) != (self.size, self.size):
-            raise UsageError(f"the model takes {model.input}, so set the size with its params")
+            raise UsageError(f"the model takes {declared}, so set the size with its params")
         return int(channels), height, width
 
 

@@ -11,9 +11,16 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from modspec import ir
 from modspec.diagnostics import UsageError
-from modspec.training.data.batches import Batch, Data, Request, extremes, fingerprint, split
+from modspec.training.data.batches import (
+    Batch,
+    Data,
+    Interface,
+    Request,
+    extremes,
+    fingerprint,
+    split,
+)
 from modspec.training.data.columns import UNKNOWN, Columns, Features
 from modspec.training.data.encodings import Column, TableEncoding, inherited
 from modspec.training.data.fit import param_for
@@ -52,6 +59,7 @@ class Table:
         def batch(rows: Tensor) -> Batch:
             return Batch((features[rows],), (wanted[rows],))
 
+        declared = request.model().input
         is_class = encoding.targets[0].categories is not None
         outputs = sum(column.width for column in encoding.targets)
         return Data(
@@ -59,7 +67,7 @@ class Table:
             held_out=[batch(held_out[: request.most_held_out])],
             fingerprint=fingerprint([*features.tensors, wanted, encoding.model_dump_json()]),
             extremes=extremes(Batch((features[held_out[:1]],), (wanted,))),
-            params={param_for(request.model().input.axes[-1:], "features"): features.width}
+            params={param_for(declared.axes[-1:] if declared else (), "features"): features.width}
             | dict.fromkeys(["outputs", "classes"][: 1 + is_class], outputs),
             encoding=encoding,
             notes=list(_notes(encoding, features)),
@@ -94,7 +102,7 @@ def _listed(names: str | Sequence[str]) -> list[str]:
 
 
 def _encoding(
-    columns: Columns, targets: list[str], categorical: list[str], training: Tensor, model: ir.Model
+    columns: Columns, targets: list[str], categorical: list[str], training: Tensor, model: Interface
 ) -> TableEncoding:
     def column(name: str, is_asked: bool) -> Column:
         if not is_asked and columns.numbers.is_numeric(name):
@@ -114,9 +122,9 @@ def _encoding(
     )
 
 
-def _are_classes(columns: Columns, name: str, model: ir.Model) -> bool:
+def _are_classes(columns: Columns, name: str, model: Interface) -> bool:
     """Whole numbers are, if they are few and the model has several outputs."""
-    outputs = model.body.output[0].channels
+    outputs = model.output.channels if model.output else _FEW
     if outputs == 1 or not columns.numbers.is_numeric(name):
         return False
     values = columns.numbers.of(name)

@@ -9,10 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from modspec import ir
-from modspec.analysis.decoding import stream_of
 from modspec.diagnostics import UsageError
-from modspec.training.data.batches import IGNORED, Batch
+from modspec.training.data.batches import IGNORED, Batch, Interface
 
 TARGETS = re.compile(r"(?:targets?|labels?)(?:_(\d+))?")
 
@@ -20,9 +18,9 @@ TARGETS = re.compile(r"(?:targets?|labels?)(?:_(\d+))?")
 class Batcher:
     """Takes `(inputs, targets)`, `(input, …, target, …)`, or a dict by name."""
 
-    def __init__(self, model: ir.Model, origin: object) -> None:
-        self._inputs, self._origin = dict(model.inputs), origin
-        self._is_causal = stream_of(model) is not None
+    def __init__(self, model: Interface, origin: object) -> None:
+        self._inputs, self._origin = model.inputs, origin
+        self._is_causal, self._unfed = model.is_causal, model.unfed
         self._shifts: bool | None = None
 
     def __call__(self, given: object) -> Batch:
@@ -40,12 +38,17 @@ class Batcher:
 
     def names(self, available: Mapping[str, Any]) -> list[str]:
         """Those of a dict's keys that hold the inputs, in the model's order."""
-        kinds = [tensor.kind for tensor in self._inputs.values()]
+        if unfed := [name for name in available if name in self._unfed]:
+            raise UsageError(
+                f"{self._origin} has `{unfed[0]}`, which the module would not be given; have its "
+                "function return (module, example_inputs), with that among the example's keywords"
+            )
+        kinds = [tensor.kind if tensor else "" for tensor in self._inputs.values()]
         aliases = {"index": "input_ids", "mask": "attention_mask", "image": "pixel_values"}
         found = []
-        for name, tensor in self._inputs.items():
+        for name, kind in zip(self._inputs, kinds, strict=True):
             options = [name, *["inputs"] * (len(kinds) == 1)]
-            options += [aliases.get(tensor.kind, name)] * (kinds.count(tensor.kind) == 1)
+            options += [aliases.get(kind, name)] * (kinds.count(kind) == 1)
             if not (present := [option for option in options if option in available]):
                 wanted = " or ".join(f"`{option}`" for option in dict.fromkeys(options))
                 has = ", ".join(available) or "none"

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from modspec.diagnostics import memory_named
 from modspec.training.data.batches import Data
 from modspec.training.execution import Execution
-from modspec.training.sizes import Size
+from modspec.training.sizes import Trainable
 from modspec.training.sweeps.curves import Comparison, Curve
 from modspec.training.sweeps.store import Run, Store
 from modspec.training.sweeps.trial import OptimizerName, Trial, try_out
@@ -19,7 +19,7 @@ from modspec.training.sweeps.trial import OptimizerName, Trial, try_out
 
 @dataclass(frozen=True)
 class Sweep:
-    sizes: Sequence[Size]
+    sizes: Sequence[Trainable]
     rates: Mapping[OptimizerName, Sequence[float]]
     steps: Sequence[int]
     batch_sizes: Sequence[int]
@@ -27,7 +27,7 @@ class Sweep:
     store: Store
 
     @property
-    def grid(self) -> list[tuple[Size, Trial]]:
+    def grid(self) -> list[tuple[Trainable, Trial]]:
         return [
             (size, trial)
             for seed in self.seeds
@@ -37,7 +37,7 @@ class Sweep:
         ]
 
     @property
-    def finished(self) -> list[tuple[Size, Run]]:
+    def finished(self) -> list[tuple[Trainable, Run]]:
         return [(size, run) for size, trial in self.grid if (run := self.store.find(size, trial))]
 
     def finish(self, data: Data, settings: Mapping[str, float], execution: Execution) -> None:
@@ -72,7 +72,7 @@ class Sweep:
             for rate in sorted(self.rates[optimizer])
         ]
 
-    def _curve(self, size: Size, optimizer: OptimizerName, steps: int, batch: int) -> Curve:
+    def _curve(self, size: Trainable, optimizer: OptimizerName, steps: int, batch: int) -> Curve:
         def loss(trial: Trial) -> float:
             run = self.store.find(size, trial)
             assert run is not None

@@ -11,7 +11,7 @@ from modspec.diagnostics import UsageError
 from modspec.files import digest
 from modspec.shapes import Frozen
 from modspec.training.data.batches import Data
-from modspec.training.sizes import Size
+from modspec.training.sizes import Trainable
 from modspec.training.sweeps.trial import Outcome, Trial
 from modspec.writing import write_json
 
@@ -29,20 +29,20 @@ class Run(Frozen):
 class Store:
     """Holds the runs of one setup only, and never removes any."""
 
-    def __init__(self, folder: Path, setup: Mapping[str, Any], sizes: Sequence[Size]) -> None:
+    def __init__(self, folder: Path, setup: Mapping[str, Any], sizes: Sequence[Trainable]) -> None:
         self.folder = folder
         self._claim(setup)
         runs = [_read(path, TypeAdapter(Run)) for path in sorted(folder.glob("runs/*.json"))]
         self._runs = {_key(run.params, run.trial): run for run in runs}
         for size in sizes:
             if any(run.params == size.params and run.package != size.fingerprint for run in runs):
-                code = "other generated code, or other `Custom` functions"
+                code = "other generated code, other `Custom` functions or another module"
                 raise self._refusal(f"its runs at {size.label} used {code}")
 
-    def find(self, size: Size, trial: Trial) -> Run | None:
+    def find(self, size: Trainable, trial: Trial) -> Run | None:
         return self._runs.get(_key(size.params, trial))
 
-    def add(self, size: Size, trial: Trial, outcome: Outcome) -> None:
+    def add(self, size: Trainable, trial: Trial, outcome: Outcome) -> None:
         key = _key(size.params, trial)
         run = Run(params=size.params, package=size.fingerprint, trial=trial, outcome=outcome)
         write_json(self.folder / f"runs/{key}.json", run.model_dump())
@@ -67,7 +67,7 @@ class Store:
         return UsageError(f"will not write to {self.folder}: {reason}; choose another with -o")
 
 
-def setup_of(size: Size, data: Data, settings: Mapping[str, float]) -> dict[str, Any]:
+def setup_of(size: Trainable, data: Data, settings: Mapping[str, float]) -> dict[str, Any]:
     """What all the runs in one folder have in common."""
     return {
         "spec": size.spec_fingerprint,

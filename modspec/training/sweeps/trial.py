@@ -9,13 +9,12 @@ from typing import Literal
 import torch
 from tqdm import tqdm
 
-from modspec.loading import optimizer_for
 from modspec.shapes import Frozen
 from modspec.training.data.batches import Data
 from modspec.training.execution import Execution
 from modspec.training.learner import Learner
 from modspec.training.loop import descend, linear_decay
-from modspec.training.sizes import Size
+from modspec.training.sizes import Trainable
 
 OptimizerName = Literal["modspec", "AdamW"]
 
@@ -45,7 +44,7 @@ class Outcome(Frozen):
 
 
 def try_out(
-    size: Size, trial: Trial, data: Data, settings: Mapping[str, float], execution: Execution
+    size: Trainable, trial: Trial, data: Data, settings: Mapping[str, float], execution: Execution
 ) -> Outcome:
     learner = Learner(size, size.model(trial.seed), data, trial.batch_size, execution)
     untrained, device = learner.scores(_UNTRAINED_SAMPLE).loss, str(execution.device)
@@ -64,11 +63,13 @@ def try_out(
     return Outcome(diverged=diverged, seconds=seconds, device=device)
 
 
-def _train(learner: Learner, size: Size, trial: Trial, settings: Mapping[str, float]) -> str | None:
+def _train(
+    learner: Learner, size: Trainable, trial: Trial, settings: Mapping[str, float]
+) -> str | None:
     """Return the reason for stopping early, if there is one."""
     model, is_ours = learner.model, trial.optimizer == "modspec"
     optimizer = (
-        optimizer_for(model, lr=trial.rate, **settings)
+        size.optimizer(model, lr=trial.rate, **settings)
         if is_ours
         else torch.optim.AdamW(model.parameters(), trial.rate, (0.9, 0.99), weight_decay=0.1)
     )

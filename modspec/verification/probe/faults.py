@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from modspec.analysis.growth.assumptions import MARGIN
 from modspec.analysis.growth.movement import MOST_EXPONENT, MOST_IMBALANCE
-from modspec.training.sizes import Size
+from modspec.training.sizes import Trainable
 from modspec.verification.probe.readings import Reading
 
-Measurements = Mapping[Size, Sequence[Sequence[Reading]]]
+Measurements = Mapping[Trainable, Sequence[Sequence[Reading]]]
 """At each size, each seed's readings."""
 
 _STANDARD_ERRORS = 2
@@ -33,7 +33,7 @@ class Fit(NamedTuple):
 class Series(NamedTuple):
     """One reading, across the sizes."""
 
-    readings: dict[Size, Reading]
+    readings: dict[Trainable, Reading]
     """Geometric means over the seeds."""
     fits: dict[str, Fit]
 
@@ -48,7 +48,7 @@ class Fault(NamedTuple):
 
 
 def all_series(measurements: Measurements) -> list[Series]:
-    found = defaultdict[Hashable, dict[Size, list[Reading]]](dict)
+    found = defaultdict[Hashable, dict[Trainable, list[Reading]]](dict)
     for size, seeds in measurements.items():
         for reading in (each for seed in seeds for each in seed):
             found[reading.quantity, reading.key].setdefault(size, []).append(reading)
@@ -87,7 +87,7 @@ def _level(reading: Reading) -> float:
     return math.log(max(measured, _NOISE))
 
 
-def _lasting_fit(across: Mapping[Size, Sequence[Reading]], param: str) -> Fit | None:
+def _lasting_fit(across: Mapping[Trainable, Sequence[Reading]], param: str) -> Fit | None:
     """The flatter of the fits with and without the smallest value, since a drift does not stop."""
     values = [value for size in across if (value := size.varied.get(param, 0)) > 0]
     smallest = min(values, default=0)
@@ -100,7 +100,7 @@ def _lasting_fit(across: Mapping[Size, Sequence[Reading]], param: str) -> Fit | 
     return whole and later and min(whole, later, key=lambda fit: abs(fit.exponent))
 
 
-def _fit(across: Mapping[Size, Sequence[Reading]], param: str) -> Fit | None:
+def _fit(across: Mapping[Trainable, Sequence[Reading]], param: str) -> Fit | None:
     """Least squares on logarithms, among sizes that differ in nothing else."""
     groups = defaultdict[Hashable, list[tuple[float, float]]](list)
     scatter, freedom = 0.0, 0

@@ -26,19 +26,19 @@ def main() -> None:
     model(**example)  # So that the peak so far includes the weights and a forward pass.
 
     before, start = peak_megabytes(), time.perf_counter()
-    optimizer = modspec.adopt(model, example)
+    modspec.adopt(model, example)
     taken, grown = time.perf_counter() - start, peak_megabytes() - before
-    state = sum(x.nbytes for each in optimizer.state.values() for x in each.values()) / 2**20
+    weights = sum(weight.nbytes for weight in model.parameters()) / 2**20
 
     def one_pass() -> None:
         model.zero_grad()
         model(**example).loss.backward()
 
     passes = min(seconds(one_pass, torch.device("cpu")) for _ in range(3))
-    columns = "Batch", "A pass, s", "`adopt`, s", "Growth of the peak, MB", "Optimizer state, MB"
+    columns = "Batch", "A pass, s", "`adopt`, s", "Growth of the peak, MB", "Weights, MB"
     heading(options.model, *columns)
     size = " × ".join(map(str, options.batch))
-    print(f"| {size} | {passes:.2f} | {taken:.2f} | {grown:.0f} | {state:.0f} |")
+    print(f"| {size} | {passes:.2f} | {taken:.2f} | {grown:.0f} | {weights:.0f} |")
 
 
 if __name__ == "__main__":

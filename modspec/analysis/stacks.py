@@ -26,7 +26,7 @@ class _Chain(NamedTuple):
 
 
 class Stacks:
-    """A stack is all the layers of one kind on a chain, whatever lies between them.
+    """A stack is all the layers of one kind on a chain, up to a matrix of another kind.
 
     Residual blocks are of one kind if they are as wide and as deep, and both or neither mix
     positions or read a second input. Matrices outside them are if they have one shape. A gain or
@@ -87,17 +87,17 @@ class Stacks:
         if not (skip or step.weights):
             return chain
         kind = self.blocks[step], self._kind(step, chain)
+        ends_stream = is_matrix(step) and not self.blocks[step]
+        stacks = {} if ends_stream and kind != chain.latest else chain.stacks
+        self._stacks[step] = stack = stacks.get(kind, set())
         # A weight that is applied again and again is a recurrence, and still one layer.
-        self._stacks[step] = stack = chain.stacks.get(kind, set())
         stack.add(step if skip else step.weights[0])
-        stacks = chain.stacks if kind in chain.stacks else {**chain.stacks, kind: stack}
-        ends_stream = chain.has_blocks and is_matrix(step) and not self.blocks[step]
         return _Chain(
             chain.length + 1,
             kind if skip or is_matrix(step) else chain.latest,
-            stacks,
+            stacks if kind in stacks else {**stacks, kind: stack},
             chain.has_blocks or bool(skip),
-            chain.is_later_stage or ends_stream,
+            chain.is_later_stage or (ends_stream and chain.has_blocks),
         )
 
     def _kind(self, step: Step, chain: _Chain) -> Hashable:

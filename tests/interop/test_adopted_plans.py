@@ -273,3 +273,14 @@ def test_a_residual_projection_that_starts_at_zero_takes_longer_steps():
     nn.init.zeros_(model[0].branch[2].weight)
     up, down = scales(model, x).values()
     assert down / up == pytest.approx(3 * usual[1] / usual[0])
+
+
+def test_an_lstms_steps_shorten_as_the_root_of_its_depth():
+    x = torch.randn(5, 2, 8)
+    one, four = (scales(nn.LSTM(8, 8, depth), x)["weight_hh_l0"] for depth in (1, 4))
+    assert four == pytest.approx(one / 2)
+
+
+def test_a_long_run_of_unlike_layers_does_not_starve_them():
+    model = nn.Sequential(*(linear(4 + number, 5 + number) for number in range(100)))
+    assert list(scales(model, torch.randn(2, 4)).values()) == pytest.approx([1 / 24] * 100)

@@ -14,9 +14,11 @@ from modspec.interop.adoption.observing import Observation
 from modspec.primitives.atoms import Bias, Embed, Gain, Linear, Parameter, TiedHead
 from modspec.primitives.base import MAX_ABS, ROW_RMS, Atom, AtomWeight, Function, Norm
 from modspec.primitives.recurrence import GRU
+from modspec.runtime.norms import Spectral
 from modspec.shapes import TensorType
 
 _ROLES: dict[str, Any] = {"bias": "adds", "vector": "replaces", "recurrent": "recurs"}
+_FOUR_GATES = Spectral(slices=4)
 _IDS = TensorType(kind="index", axes=(1,))
 # Any step may be one of many, so slopes are never taken at their steepest.
 _ANYWHERE = Stacking(START)
@@ -30,6 +32,7 @@ class ObservedCircuit:
         self.uses = defaultdict[PlannedWeight, list[Use]](list)
         self.experts: dict[Step, int] = {}
         """For a step in one of several experts that are separate modules: how many there are."""
+        self.lstms: set[Step] = set()
         nodes = observation.nodes
         self._tables = {u.key: u for node in nodes for u in node.uses if u.kind == "lookup"}
         picks = (node for node in nodes if isinstance(node.operation, Selection))
@@ -84,6 +87,8 @@ class ObservedCircuit:
         atom = GRU.model_construct(width=node.width) if node.is_recurrent else _atom(use, table)
         step = self._add(ir.Apply, (x,), node.width, primitive=atom)
         step.weights = [self._weight(each, step) for each in uses]
+        if node.is_recurrent and use.norm == _FOUR_GATES:
+            self.lstms.add(step)
         if not table:
             self._matrices |= {node: step} if use.kind == "matrix" else {}
             return step.output

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from modspec.interop.adoption.parameters import ModuleWeight
+from modspec.interop.adoption.parameters import ModuleWeight, scaled
 from modspec.interop.calls import unwrapped
 from modspec.runtime import norms
 from modspec.runtime.distributed.layout import Group
@@ -16,8 +16,6 @@ from modspec.runtime.optim.binding import Binding
 from modspec.runtime.optim.optimizer import ModularOptimizer
 from modspec.runtime.optim.state import saved_shapes
 
-# With an unknown operation on its path, a weight's effect may be far underestimated.
-_LARGEST_SCALE = 1.0
 _NORMS = {
     kind.__name__: kind
     for kind in (norms.Spectral, norms.Transposed, norms.RowRMS, norms.SlicedRMS, norms.MaxAbs)
@@ -43,24 +41,17 @@ class AdoptedOptimizer(ModularOptimizer):
     def _bound(self, wrapped: nn.Module, replicas: Group) -> Binding:
         model = unwrapped(wrapped)
         frozen = {key for key in self._plan if not model.get_parameter(key).requires_grad}
-        self._binding = Binding(wrapped, model, self._scaled(frozen), replicas)
+        self._binding = Binding(wrapped, model, scaled(self._plan.values(), frozen), replicas)
         self._binding.frozen = frozen
         return self._binding
 
-    def _scaled(self, frozen: Collection[str]) -> list[ModuleWeight]:
-        """The weights that learn share the whole mass, as in a spec."""
-        weights = self._plan.values()
-        total = sum(w.mass for w in weights if w.key not in frozen) or len(weights)
-        return [replace(w, scale=min(w.scale / total, self._largest(w))) for w in weights]
-
-    @staticmethod
-    def _largest(weight: ModuleWeight) -> float:
-        return _LARGEST_SCALE * max(weight.planned or 1.0, 1.0)
+    def _allocate_state(self) -> None:
+        """Not until it is needed, as in torch: a large module is often sharded after `adopt`."""
 
     def _replan(self, plan: dict[str, ModuleWeight], frozen: Collection[str]) -> None:
         self._groups.follow(self.param_groups, self.state)
         self._plan, self._binding.frozen = plan, frozen
-        self._binding.weights = self._scaled(frozen)
+        self._binding.weights = scaled(self._plan.values(), frozen)
         self._groups.replan(self.param_groups)
         self._stepper_key = None
 

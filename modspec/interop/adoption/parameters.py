@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,15 +15,19 @@ from modspec.interop.adoption.graph import Use
 from modspec.interop.adoption.uses import is_vector, matrix_use, rms, vector_use
 from modspec.interop.adoption.values import Piece
 from modspec.runtime.norms import Norm, SlicedRMS, Spectral
+from modspec.runtime.optim.groups import ADDED_SCALE
 from modspec.runtime.plan import Weight
 
+# About a transformer's total. Unlike layers do not move the output in concert, so a long run of
+# them, as in a U-Net, need not shorten each other's steps below a usual length.
+_MOST_MASS = 24
 # Cut any finer, a fused matrix would lose what orthogonalising gains.
 _MOST_SLICES_IN_A_PART = 4
 
 
 @dataclass(frozen=True)
 class ModuleWeight(Weight):
-    """Its `scale` is for a total mass of 1. The optimizer divides by the mass of all that learn."""
+    """Its `scale` is for a total mass of 1. `scaled` divides by the mass of all that learn."""
 
     mass: float = 0.0
     role: str = ""
@@ -31,6 +35,19 @@ class ModuleWeight(Weight):
     @property
     def is_bias(self) -> bool:
         return self.role == Role.BIAS
+
+
+def scaled(weights: Collection[ModuleWeight], frozen: Container[str]) -> list[ModuleWeight]:
+    """With their final scales: the weights that learn share the whole mass, as in a spec."""
+    total = sum(w.mass for w in weights if w.key not in frozen) or len(weights)
+
+    def scale(weight: ModuleWeight) -> float:
+        norm = weight.planned or 1.0
+        lifted = min(weight.scale / _MOST_MASS, ADDED_SCALE * norm)
+        # With an unknown operation on its path, a weight's effect may be far underestimated.
+        return min(max(weight.scale / total, lifted), max(norm, 1.0))
+
+    return [replace(weight, scale=scale(weight)) for weight in weights]
 
 
 class Part(NamedTuple):

@@ -51,6 +51,8 @@ def plan(module: nn.Module, observation: Observation) -> Plan:
         shares = [own / stacks.all_copies(use) for use in weight.uses]
         experts = [found.experts.get(use, 1) for use in weight.uses]
         weight.share = sum(shares)
+        if first in found.lstms:  # Their gates pass on little, so their effects add in quadrature.
+            weight.share *= math.sqrt(stacks.copies(first))
         counted = sum(share / count for share, count in zip(shares, experts, strict=True))
         masses[weight] = min(counted, _MOST_USES * own)
         own_roles[weight] = Role.EXPERT if experts[0] > 1 and role is Role.HIDDEN else role

@@ -94,7 +94,11 @@ class ModularOptimizer(torch.optim.Optimizer):
         super().__init__(self._groups.of_spec(by_label or {}), defaults)
         self.param_groups[0]["skipped_steps"] = 0
         self._is_built = True
-        self._prepare()  # Distributed checkpoints need the state before the first step.
+        self._allocate_state()
+
+    def _allocate_state(self) -> None:
+        """Otherwise torch.distributed.checkpoint would take a step of its own to get the state."""
+        self._prepare()
 
     def _bound(self, wrapped: nn.Module, replicas: Group) -> Binding:
         model = find_model(wrapped, self.model_class)

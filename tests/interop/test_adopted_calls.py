@@ -223,3 +223,29 @@ def test_precision_and_device_change_no_scale(how):
 def test_mistakes_are_named(module, examples, message):
     with warnings.catch_warnings(action="ignore"), pytest.raises(modspec.UsageError, match=message):
         modspec.adopt(module, examples)
+
+
+def test_a_module_that_cannot_be_watched_is_planned_by_shape(capsys):
+    def shy(_, x):
+        assert not torch._C._len_torch_dispatch_stack()
+        return x
+
+    plan = modspec.adopt(between(shy), (torch.randn(2, 5),)).weight_plan
+    assert [weight.scale for weight in plan] == [1 / 4] * 4
+    assert "Not reached by the example" in capsys.readouterr().err
+
+
+def test_hooks_and_layers_that_a_first_call_adds_are_taken_away_again():
+    def hooking(s, x):
+        s.register_forward_hook(lambda *_: None)
+        return x
+
+    def growing(s, x):
+        s.layer = nn.Linear(16, 16)
+        return s.layer(x)
+
+    modspec.adopt(hooked := between(hooking), (torch.randn(2, 5),))
+    assert not hooked[1]._forward_hooks
+    with pytest.raises(modspec.UsageError, match=r"`1.layer.bias` is made by `forward`"):
+        modspec.adopt(grown := between(growing), (torch.randn(2, 5),))
+    assert not list(grown[1].children())

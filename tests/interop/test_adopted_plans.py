@@ -159,9 +159,9 @@ def test_roles_come_from_use_and_not_from_names_or_types():
 
 
 class Mixture(nn.Module):
-    def __init__(self, count):
+    def __init__(self, count, in_place):
         super().__init__()
-        self.router = linear(16, count)
+        self.router, self.in_place = linear(16, count), in_place
         self.experts = repeated(
             count, lambda: nn.Sequential(linear(16, 8), nn.ReLU(), linear(8, 16))
         )
@@ -171,14 +171,19 @@ class Mixture(nn.Module):
         total = torch.zeros_like(x)
         for number in chosen.unique().tolist():
             rows, ranks = torch.where(chosen == number)
-            total.index_add_(0, rows, self.experts[number](x[rows]) * weights[rows, ranks, None])
+            part = self.experts[number](x[rows]) * weights[rows, ranks, None]
+            if self.in_place:
+                total.index_add_(0, rows, part)
+            else:
+                total = total + torch.zeros_like(x).index_add(0, rows, part)
         return total
 
 
-def test_experts_share_one_mass_whichever_of_them_the_example_reaches():
+@pytest.mark.parametrize("in_place", [False, True])
+def test_experts_share_one_mass_whichever_of_them_the_example_reaches(in_place):
     found = []
     for count, examples in ((4, 64), (32, 512), (32, 1)):
-        model = nn.Sequential(linear(8, 16), skip(Mixture(count)), linear(16, 3))
+        model = nn.Sequential(linear(8, 16), skip(Mixture(count, in_place)), linear(16, 3))
         x = torch.randn(examples, 8)
         own = scales(model, x)
         found.append([own[f"{key}.weight"] for key in ("0", "1.branch.0.experts.3.0", "2")])

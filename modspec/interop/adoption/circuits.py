@@ -8,11 +8,12 @@ from typing import Any
 from modspec import ir
 from modspec.analysis.circuit import Circuit, PlannedWeight, Region, Signal, Stacking, Step
 from modspec.diagnostics import START
-from modspec.interop.adoption.functions import Selection
+from modspec.interop.adoption.functions import Opaque, Selection
 from modspec.interop.adoption.graph import Node, Rows, Use
 from modspec.interop.adoption.observing import Observation
 from modspec.primitives.atoms import Bias, Embed, Gain, Linear, Parameter, TiedHead
 from modspec.primitives.base import MAX_ABS, ROW_RMS, Atom, AtomWeight, Function, Norm
+from modspec.primitives.joining import Multiply
 from modspec.primitives.recurrence import GRU
 from modspec.runtime.norms import Spectral
 from modspec.shapes import TensorType
@@ -22,6 +23,10 @@ _FOUR_GATES = Spectral(slices=4)
 _IDS = TensorType(kind="index", axes=(1,))
 # Any step may be one of many, so slopes are never taken at their steepest.
 _ANYWHERE = Stacking(START)
+
+
+class _Apart(Opaque):
+    """A sum of experts' outputs, to which more experts may be added."""
 
 
 class ObservedCircuit:
@@ -52,6 +57,8 @@ class ObservedCircuit:
         inputs, operation = tuple(self._signals[x] for x in node.inputs), node.operation
         if operation == "input":
             return Signal(_vectors(node.width))
+        if operation == "sum" and all(x in self._experts for x in inputs):
+            operation = _Apart()  # Each expert has filled in its own positions.
         if operation == "sum":
             return self._add(ir.Sum, inputs, node.width).output
         if isinstance(operation, float):
@@ -66,8 +73,6 @@ class ObservedCircuit:
         step.bond = operation
         if isinstance(operation, Selection) and node.is_routed:
             self._experts[step.output] = operation.count
-        elif len(inputs) > 1 and type(operation).__name__ != "Multiply":
-            self._experts.pop(step.output, None)  # The experts' outputs have been put together.
         return step.output
 
     def _layer(self, node: Node, uses: Sequence[Use], x: Signal) -> Signal:
@@ -112,7 +117,9 @@ class ObservedCircuit:
     def _add(self, kind: Any, inputs: tuple[Signal, ...], width: int, **fields: Any) -> Step:
         node = kind.model_construct(span=START, input=tuple(x.type for x in inputs), **fields)
         self.circuit.add(step := Step(node, inputs, Signal(_vectors(width)), _ANYWHERE))
-        if count := max(self._experts.get(x, 0) for x in inputs):
+        # An expert ends where its output is put together with others.
+        is_inside = len(inputs) == 1 or isinstance(fields.get("primitive"), Multiply | _Apart)
+        if is_inside and (count := max(self._experts.get(x, 0) for x in inputs)):
             self._experts[step.output] = self.experts[step] = count
         return step
 

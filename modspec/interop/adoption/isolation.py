@@ -23,9 +23,11 @@ class Snapshot:
         self._unwritten: dict[int, list[Tensor]] = {}
         self.devices: set[torch.device] = set()
         for layer in module.modules():
-            held = [x for name, x in vars(layer).items() if name[0] != "_" or name == "_buffers"]
-            for container in (vars(layer), *(x for x in held if isinstance(x, dict | list))):
-                self._keep_contents(container)
+            self._keep_contents(vars(layer))
+            for name, held in vars(layer).items():
+                # FSDP2 swaps parameters during a forward pass, and puts them back by itself.
+                if isinstance(held, dict | list) and name != "_parameters":
+                    self._keep_contents(held)
             for tensor in tensors_in([*vars(layer).values()]):
                 self._keep(tensor)
 
@@ -49,11 +51,18 @@ class Snapshot:
             undo()
 
     def _keep_contents(self, container: Any) -> None:
-        before = copy.copy(container)
+        before = _items(container)
 
         def undo() -> None:
+            if [(key, id(x)) for key, x in _items(container)] == [
+                (key, id(x)) for key, x in before
+            ]:
+                return  # Some containers refuse to be written to.
             container.clear()
-            (container.update if isinstance(container, dict) else container.extend)(before)
+            if isinstance(container, dict):
+                container.update(before)
+            else:
+                container.extend(x for _, x in before)
 
         self._undo.append(undo)
 
@@ -72,6 +81,10 @@ class Snapshot:
     def _copy_before_write(self, tensor: Tensor) -> None:
         for data in self._unwritten.pop(_address(tensor), ()):
             self._undo.append(functools.partial(data.copy_, data.clone()))
+
+
+def _items(container: Any) -> list[tuple[Any, Any]]:
+    return list(container.items() if isinstance(container, dict) else enumerate(container))
 
 
 def _address(tensor: Tensor) -> int:

@@ -1,5 +1,6 @@
 """Runs a module on its example, and gives the graph of that run."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -29,12 +30,18 @@ def observed(module: nn.Module, call: Call) -> Observation:
     """In evaluation mode, where no layer is dropped at random.
 
     If that fails or misses a parameter, as it would an auxiliary head, training mode is tried too.
+    A module that runs only when it is not watched gives an empty graph.
     """
-    wanted, found, failures = {key for key, _ in module.named_parameters()}, [], []
-    for variant in _variants(module, call):
+    wanted, failures = {key for key, _ in module.named_parameters()}, []
+    for is_watched, variant in (
+        (x, each) for x in (True, False) for each in _variants(module, call)
+    ):
+        found = []
         for training in (False, True):
             try:
-                found.append(_run(module, variant, training=training))
+                found.append(_run(module, variant, training=training, is_watched=is_watched))
+            except UsageError:
+                raise
             except Exception as failure:  # noqa: BLE001  The module's own code may raise anything.
                 failures.append(failure)
             if found and found[-1].keys >= wanted:
@@ -59,15 +66,20 @@ def _variants(module: nn.Module, call: Call) -> Iterator[Call]:
     yield call.map(converted)
 
 
-def _run(module: nn.Module, call: Call, *, training: bool) -> Observation:
+def _run(module: nn.Module, call: Call, *, training: bool, is_watched: bool) -> Observation:
     with isolated(module) as snapshot, torch.compiler.set_stance("force_eager"):
         # Not by `train()`, which some modules override to merge adapters into their weights.
         for layer in module.modules():
             layer.training = training
         call, recording = copied(call), Recording(module, snapshot)
         recording.add_inputs(call)
-        with torch.enable_grad(), recording.watching():
+        keys = dict(module.named_parameters()).keys()
+        with torch.enable_grad(), recording.watching() if is_watched else contextlib.nullcontext():
             result = module(*call.args, **call.kwargs)
+        if new := dict(module.named_parameters()).keys() - keys:
+            raise UsageError(
+                f"`{min(new)}` is made by `forward`; run the module once before `adopt`"
+            )
         outputs = recording.outputs(result)
     nodes = sorted(ancestors(outputs), key=lambda node: node.serial)
     # What came after the last weight, as a loss does, has no bearing on the plan.

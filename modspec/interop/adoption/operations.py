@@ -102,7 +102,7 @@ RULES: dict[str, Rule] = {}
 # Words in the names of operations for which an opaque node's assumption is no guess.
 _REARRANGING = re.compile(
     "pool|upsample|pad|repeat|flip|roll|shuffle|im2col|col2im|dropout|tril|triu|log_softmax|sort|"
-    "topk|fill|grid_sampler|view_as|_copy"
+    "topk|fill|grid_sampler|view_as|_copy|squeeze|transpose|as_strided"
 )
 
 

@@ -18,9 +18,9 @@ from modspec.runtime.norms import Norm, SlicedRMS, Spectral
 from modspec.runtime.optim.groups import ADDED_SCALE
 from modspec.runtime.plan import Weight
 
-# About a transformer's total. Unlike layers do not move the output in concert, so a long run of
-# them, as in a U-Net, need not shorten each other's steps below a usual length.
-_MOST_MASS = 24
+# About a transformer's total. Past it, as in a U-Net, worst cases compound over many unlike layers
+# and the plan says less and less. So each scale may move towards the usual one by that excess.
+_TRUSTED_MASS = 24
 # Cut any finer, a fused matrix would lose what orthogonalising gains.
 _MOST_SLICES_IN_A_PART = 4
 
@@ -40,12 +40,13 @@ class ModuleWeight(Weight):
 def scaled(weights: Collection[ModuleWeight], frozen: Container[str]) -> list[ModuleWeight]:
     """With their final scales: the weights that learn share the whole mass, as in a spec."""
     total = sum(w.mass for w in weights if w.key not in frozen) or len(weights)
+    doubt = max(total / _TRUSTED_MASS, 1.0)
 
     def scale(weight: ModuleWeight) -> float:
         norm = weight.planned or 1.0
-        lifted = min(weight.scale / _MOST_MASS, ADDED_SCALE * norm)
         # With an unknown operation on its path, a weight's effect may be far underestimated.
-        return min(max(weight.scale / total, lifted), max(norm, 1.0))
+        planned = min(weight.scale / total, max(norm, 1.0))
+        return min(max(ADDED_SCALE * norm, planned / doubt), planned * doubt)
 
     return [replace(weight, scale=scale(weight)) for weight in weights]
 

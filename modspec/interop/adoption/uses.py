@@ -40,10 +40,8 @@ def matrix_use(piece: Piece, operand: Tensor | None = None) -> Use:
     is_transposed = False
     if operand is not None and (inputs != fan_in or operand.stride(-2) != 1):
         # Either the shape tells, or for a square matrix the stride does.
-        is_transposed = inputs == fan_out or (inputs, outputs) == (
-            fan_in * fan_out // outputs,
-            outputs,
-        ) != (fan_in, fan_out)
+        is_regrouped = inputs != fan_in and inputs * outputs == fan_in * fan_out
+        is_transposed = inputs == fan_out or is_regrouped
     norm: Norm = Spectral(batch_axes=batch_axes)
     first = piece.offset % (fan_in * fan_out)
     if is_transposed:

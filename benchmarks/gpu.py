@@ -14,7 +14,6 @@ from types import ModuleType
 
 import torch
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from contenders import Contender, fused_adamw, generated, installed_peers, torch_muon
 from measures import first_step_quality, heading, prepared, require_movement, reset, seconds
@@ -76,6 +75,9 @@ def measure(
 
 def compare(package: ModuleType, device: torch.device, rate: float, start: float) -> bool:
     """Print a table. Return whether every row of modspec's could be measured."""
+    # It imports Triton, which decides then whether to interpret.
+    from torch.utils.flop_counter import FlopCounterMode
+
     columns = "Optimizer", "Step, ms", "Speed", "Norm", "Efficiency", "Share of matmul rate"
     heading(MODELS[package.__name__], *columns)
     model = prepared(package, device)

@@ -14,11 +14,6 @@ _TILE = 64
 
 
 @triton.jit
-def _sum(a, b):  # `tl.sum` runs in the interpreter only if that was on when Triton was imported.
-    return a + b
-
-
-@triton.jit
 def norms_kernel(
     stack,
     out,
@@ -38,7 +33,7 @@ def norms_kernel(
         inside = (kept[:, None] < KEPT) & (summed < SUMMED)
         entries = tl.load(stack + places, inside, 0.0).to(tl.float64)
         total += entries * entries
-    tl.store(out + matrix * KEPT + kept, tl.sqrt(tl.reduce(total, 1, _sum)), kept < KEPT)
+    tl.store(out + matrix * KEPT + kept, tl.sqrt(tl.sum(total, 1)), kept < KEPT)
 
 
 def safe_norms(stack: Tensor, axis: int) -> Tensor | None:

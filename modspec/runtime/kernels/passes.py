@@ -50,11 +50,6 @@ def _entries(SIZE: tl.constexpr, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def _larger(a, b):  # `tl.max` runs in the interpreter only if that was on when Triton was imported.
-    return tl.maximum(a, b)
-
-
-@triton.jit
 def rows_kernel(
     table,
     sizes,
@@ -76,7 +71,7 @@ def rows_kernel(
         inside = (rows[:, None] < ROWS) & (columns < COLUMNS)
         entries = tl.abs(tl.load(starts + columns, inside, 0.0).to(tl.float32))
         largest = tl.maximum(largest, tl.where(entries <= _LARGEST, entries, _INFINITY))
-    tl.store(sizes + member * stride + rows, tl.reduce(largest, 1, _larger), rows < ROWS)
+    tl.store(sizes + member * stride + rows, tl.max(largest, 1), rows < ROWS)
 
 
 @triton.jit

@@ -50,7 +50,11 @@ def interpreted(tmp_path_factory):
 
 
 @pytest.fixture
-def package(interpreted, gpu_tuning):
+def package(interpreted, gpu_tuning, monkeypatch):
+    # Triton's own can be interpreted only if that was on when Triton was imported.
+    tl = importlib.import_module("triton.language")
+    for name, combine in (("sum", tl.standard._sum_combine), ("max", tl.standard._elementwise_max)):
+        monkeypatch.setattr(tl, name, lambda x, axis, f=combine: tl.reduce(x, axis, f))
     return interpreted
 
 

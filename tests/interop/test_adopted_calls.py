@@ -69,6 +69,11 @@ def parameter(*shape):
     return nn.Parameter(torch.randn(shape))
 
 
+def quantization_aware(layer):
+    layer.qconfig = torch.ao.quantization.get_default_qat_qconfig()
+    return torch.ao.nn.qat.Linear.from_float(layer)
+
+
 def inner(wrap):
     return between(lambda s, x: s.layer(x), layer=wrap(nn.Linear(16, 16)))
 
@@ -103,6 +108,13 @@ AWKWARD = {
     "orthogonal": lambda: inner(parametrizations.orthogonal),
     "pruned": lambda: inner(lambda layer: prune.l1_unstructured(layer, "weight", 0.5)),
     "scripted": lambda: inner(torch.jit.script),
+    "scripted-norm": lambda: inner(
+        lambda x: torch.jit.script(nn.Sequential(x, nn.BatchNorm1d(16)))
+    ),
+    "traced-lstm": lambda: between(
+        lambda s, x: s.rnn(x)[0], rnn=torch.jit.trace(nn.LSTM(16, 16), torch.ones(4, 16))
+    ),
+    "fake-quantized": lambda: inner(quantization_aware),
     "compiled": lambda: inner(lambda layer: torch.compile(layer, backend="eager")),
     "derivative": lambda: Call(with_derivative, net=between(lambda _, x: x.tanh())),
     "training-only": lambda: between(
@@ -116,6 +128,7 @@ def assert_trains(module, examples, capsys):
     optimizer = modspec.adopt(module, examples)
     assert_identical(snapshot(module), before)
     assert all(weight.grad is None for weight in module.parameters())
+    assert all(layer.training for layer in module.modules())
     sum(x.square().mean() for x in tensors_in(module(*examples)) if x.requires_grad).backward()
     optimizer.step()
     for key, weight in module.named_parameters():

@@ -28,7 +28,10 @@ class Snapshot:
                 # FSDP2 swaps parameters during a forward pass, and puts them back by itself.
                 if isinstance(held, dict | list) and name != "_parameters":
                     self._keep_contents(held)
-            for tensor in tensors_in([*vars(layer).values()]):
+            # A scripted module keeps these out of its `vars`.
+            self._undo.append(functools.partial(setattr, layer, "training", layer.training))
+            stored = *layer.parameters(recurse=False), *layer.buffers(recurse=False)
+            for tensor in dict.fromkeys([*stored, *tensors_in([*vars(layer).values()])]):
                 self._keep(tensor)
 
     def before_operation(self, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
@@ -68,18 +71,19 @@ class Snapshot:
 
     def _keep(self, tensor: Tensor) -> None:
         self.devices.add(tensor.device)
-        if address := _address(tensor):
-            data = tensor.data
-            self._unwritten.setdefault(address, []).append(data)
+        if not _is_plain(tensor):
+            return
+        data = tensor.data
+        self._unwritten.setdefault(_address(data), []).append(data)
 
-            def undo() -> None:
-                if _address(tensor) != address:
-                    tensor.data = data
+        def undo() -> None:
+            if not tensor.is_set_to(data):  # It has been resized, or given other memory.
+                tensor.data = data
 
-            self._undo.append(undo)
+        self._undo.append(undo)
 
     def _copy_before_write(self, tensor: Tensor) -> None:
-        for data in self._unwritten.pop(_address(tensor), ()):
+        for data in self._unwritten.pop(_address(tensor), ()) if _is_plain(tensor) else ():
             self._undo.append(functools.partial(data.copy_, data.clone()))
 
 
@@ -87,10 +91,14 @@ def _items(container: Any) -> list[tuple[Any, Any]]:
     return list(container.items() if isinstance(container, dict) else enumerate(container))
 
 
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether it has memory of its own, unlike a sharded, sparse or meta tensor."""
+    is_dense = tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested)
+    return type(tensor) in (Tensor, nn.Parameter) and is_dense and not tensor.is_quantized
+
+
 def _address(tensor: Tensor) -> int:
-    """Of its memory, or 0 if it has none of its own."""
-    is_plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
-    return tensor.untyped_storage().data_ptr() if is_plain else 0
+    return tensor.untyped_storage().data_ptr()
 
 
 @contextlib.contextmanager

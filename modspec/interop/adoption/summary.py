@@ -11,7 +11,8 @@ _MOST_NAMES = 3
 
 def summary(module: nn.Module, plan: Plan) -> str:
     learning = {key for key, p in module.named_parameters() if p.requires_grad}
-    roles = Counter(w.role for w in plan.weights if w.key in learning - set(plan.unreached))
+    reached = learning.difference(plan.unreached)
+    roles = Counter(weight.role for weight in plan.weights if weight.key in reached)
     kinds = ", ".join(_counted(count, role) for role, count in roles.most_common())
     lines = [f"modspec: adopted {type(module).__name__}, with {kinds or 'no known layers'}."]
     if plan.stacks:
@@ -37,11 +38,5 @@ def summary(module: nn.Module, plan: Plan) -> str:
 
 
 def _counted(count: int, noun: str) -> str:
-    plural = (
-        noun.replace("matrix", "matrices")
-        if "matrix" in noun
-        else noun + "es"
-        if noun[-1] == "s"
-        else noun + "s"
-    )
+    plural = f"{noun}s".replace("matrixs", "matrices").replace("biass", "biases")
     return f"{count} {noun if count == 1 else plural}"

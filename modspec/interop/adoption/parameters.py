@@ -21,6 +21,7 @@ from modspec.runtime.plan import Weight
 # About a transformer's total. Past it, as in a U-Net, worst cases compound over many unlike layers
 # and the plan says less and less. So each scale may move towards the usual one by that excess.
 _TRUSTED_MASS = 24
+_VECTOR_SHARE = 1 / 4  # Of a matrix's usual scale, for a gain or a bias.
 # Cut any finer, a fused matrix would lose what orthogonalising gains.
 _MOST_SLICES_IN_A_PART = 4
 
@@ -46,7 +47,8 @@ def scaled(weights: Collection[ModuleWeight], frozen: Container[str]) -> list[Mo
         norm = weight.planned or 1.0
         # With an unknown operation on its path, a weight's effect may be far underestimated.
         planned = min(weight.scale / total, max(norm, 1.0))
-        return min(max(ADDED_SCALE * norm, planned / doubt), planned * doubt)
+        usual = ADDED_SCALE * norm * (_VECTOR_SHARE if weight.role in (Role.GAIN, Role.BIAS) else 1)
+        return min(max(usual, planned / doubt), planned * doubt)
 
     return [replace(weight, scale=scale(weight)) for weight in weights]
 

@@ -174,8 +174,10 @@ def trained_on_different_examples():
     model = Call(lambda s, x: s.c(s.b(s.a(x)) if x.sum() > 0 else s.a(x)), **layers)
     wrapped = nn.parallel.DistributedDataParallel(model)
     optimizer = modspec.adopt(wrapped, (torch.ones(1, 4) * dist.get_rank(),))
+    optimizer.state_dict()["state"][0]["step"].fill_(7)  # As a checkpoint would.
     wrapped(torch.ones(1, 4)).sum().backward()
     optimizer.step()
+    assert optimizer.state[model.a.weight]["step"] == 8
     return model.state_dict()
 
 

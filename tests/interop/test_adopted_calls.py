@@ -245,6 +245,9 @@ def test_a_module_that_cannot_be_watched_is_planned_by_shape(capsys):
 
     plan = modspec.adopt(between(shy), (torch.randn(2, 5),)).weight_plan
     assert [weight.scale for weight in plan] == [1 / 4] * 4
+    before = snapshot(normed := nn.Sequential(nn.BatchNorm1d(5), between(shy)))
+    modspec.adopt(normed, (torch.randn(2, 5),))
+    assert_identical(snapshot(normed), before)
     assert "Not reached by the example" in capsys.readouterr().err
 
 

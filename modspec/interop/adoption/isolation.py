@@ -48,6 +48,11 @@ class Snapshot:
                     for tensor in tensors_in(given):
                         self._copy_before_write(tensor)
 
+    def copy_all(self) -> None:
+        """For a run whose writes will not be seen."""
+        for tensors in list(self._unwritten.values()):
+            self._copy_before_write(tensors[0])
+
     @torch.no_grad()
     def restore(self) -> None:
         for undo in reversed(self._undo):

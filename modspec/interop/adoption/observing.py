@@ -73,6 +73,8 @@ def _run(module: nn.Module, call: Call, *, training: bool, is_watched: bool) -> 
             layer.training = training
         call, recording = copied(call), Recording(module, snapshot)
         recording.add_inputs(call)
+        if not is_watched:
+            snapshot.copy_all()
         keys = dict(module.named_parameters()).keys()
         with torch.enable_grad(), recording.watching() if is_watched else contextlib.nullcontext():
             result = module(*call.args, **call.kwargs)

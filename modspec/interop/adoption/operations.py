@@ -142,10 +142,10 @@ def combined(operands: Sequence[Operand]) -> Weights:
     return Weights(tuple({p.key: p for each in given for p in each.pieces}.values()))
 
 
-def mixture(op: Operation, operands: Sequence[Operand], operation: Any = None) -> Activation:
+def mixture(op: Operation, operands: Sequence[Operand]) -> Activation:
     """Of tensors that are put side by side, or chosen among. Data count as constants here."""
     operands = [x for x in operands if x.has_weights] or operands[:1]
     values = [x.value for x in operands if isinstance(x.value, Activation)]
     if len(values) == len(operands) and len({x.node for x in values}) == 1:
         return merged(values)
-    return op.joined(operation or Opaque(), operands)
+    return op.joined(Opaque(), operands)

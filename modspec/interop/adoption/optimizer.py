@@ -83,8 +83,11 @@ class AdoptedOptimizer(ModularOptimizer):
         for group in groups:
             dist.broadcast_object_list(message, group=group, group_src=0)
         if message[0] != self._plan:
+            # State has another shape under another norm. The rest may be a checkpoint's.
+            for parameter, weight in self._binding.plan().items():
+                if weight.norm != message[0][weight.key].norm:
+                    self.state.pop(parameter, None)
             self._replan(message[0], self._binding.frozen)
-            self.state.clear()
 
     def state_dict(self) -> dict[str, Any]:
         """It holds the plan too, which depends on the example and on the gains at adoption."""
